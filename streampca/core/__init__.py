@@ -1,0 +1,1 @@
+"""The mathematics, on NumPy and SciPy only: summarise, merge, solve."""

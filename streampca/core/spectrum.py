@@ -1,0 +1,80 @@
+"""Eigenvalues and axes of a scatter matrix, each as accurate as its form allows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.core.factors import Array, cholesky_factor
+
+EPSILON = 2.0**-53
+GRAM_ERROR = 64 * EPSILON  # per unit of a component's squared reach
+FACTOR_ERROR = 128 * EPSILON  # per unit of its reach
+GRADED = 1e-5  # LAPACK's usual solvers err by ε × the largest value, which matters below this share of it
+SMALL = 256  # up to this size, care for every component costs next to nothing
+JACOBI_MOST = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    values: Array  # descending; 0 beyond the numerical rank
+    axes: Array  # features × components
+    errors: Array  # estimated relative error of each value that comes from its having been a Gram matrix
+
+
+Wanted = Callable[[Array], int]  # how many of these values the caller will keep
+
+
+def of_gram(gram: Array, wanted: Wanted) -> Spectrum:
+    values, axes = np.linalg.eigh(gram)
+    values, axes = values[::-1], axes[:, ::-1]
+    floor = GRAM_ERROR * values[0]
+    if _is_graded(values, len(values) if len(values) <= SMALL else wanted(values)):
+        roots, axes, root_floor = _singular(cholesky_factor(gram), wanted)
+        values, floor = roots**2, root_floor**2
+    noise = GRAM_ERROR * _reach(axes, np.diag(gram)) ** 2
+    return _ranked(values, axes, np.maximum(noise, floor), noise)
+
+
+def of_factor(factor: Array, wanted: Wanted) -> Spectrum:
+    """Its `errors` say how a Gram matrix of the same rows would have done."""
+    roots, axes, floor = _singular(factor, wanted)
+    reach = _reach(axes, np.einsum("ij,ij->j", factor, factor))
+    return _ranked(roots**2, axes, np.maximum(FACTOR_ERROR * reach, floor) ** 2, GRAM_ERROR * reach**2)
+
+
+def _reach(axes: Array, squared_norms: Array) -> Array:
+    """How long each component would be if nothing cancelled. Rounding errors scale with this."""
+    return np.sqrt(squared_norms) @ np.abs(axes)
+
+
+def _is_graded(values: Array, kept: int) -> bool:
+    return bool(values[min(kept, len(values)) - 1] < GRADED * values[0])
+
+
+def _ranked(values: Array, axes: Array, floor: Array, noise: Array) -> Spectrum:
+    real = values > floor
+    order = np.argsort(~real, kind="stable")
+    errors = np.divide(noise, values, out=np.full(len(values), np.inf), where=real)
+    return Spectrum(np.where(real, values, 0)[order], axes[:, order], errors[order])
+
+
+def _singular(factor: Array, wanted: Wanted) -> tuple[Array, Array, float]:
+    """Singular values, right vectors, and the size below which the solver cannot tell a value from 0."""
+    order = np.argsort(-np.einsum("ij,ij->j", factor, factor), kind="stable")
+    sorted_axes, roots, _ = np.linalg.svd(factor[:, order].T, full_matrices=False)
+    axes = np.empty_like(sorted_axes)
+    axes[order] = sorted_axes
+    kept = len(roots) if len(roots) <= SMALL else wanted(roots**2)
+    if _is_graded(roots, kept) and len(roots) <= JACOBI_MOST and (accurate := _jacobi(factor)):
+        return *accurate, 0.0
+    return roots, axes, FACTOR_ERROR * roots[0]
+
+
+def _jacobi(factor: Array) -> tuple[Array, Array] | None:
+    """An SVD whose small values are right however differently the columns are scaled."""
+    from scipy.linalg.lapack import dgejsv
+
+    wide = len(factor) < factor.shape[1]
+    roots, left, right, scaling, _, failed = dgejsv(factor.T if wide else factor, joba=2, jobr=0, jobp=0)
+    return None if failed else (roots * (scaling[0] / scaling[1]), left if wide else right)
