@@ -1,5 +1,6 @@
 """The one exception family. A message names the cause and the remedy, in one paragraph."""
 
+import math
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -48,6 +49,11 @@ def some(names: Iterable[object], most: int = 5) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(bytes: float) -> str:
+    power = min(int(math.log10(max(bytes, 1))) // 3, 4)
+    return f"{bytes / 1000**power:,.{1 if power else 0}f} {['B', 'kB', 'MB', 'GB', 'TB'][power]}"
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

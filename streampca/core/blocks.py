@@ -22,6 +22,10 @@ class Block:
     weights: Array | None = None
     tally: Counter[str] = field(default_factory=Counter)
 
+    @classmethod
+    def empty(cls, width: int, tally: Counter[str]) -> "Block":
+        return cls(np.empty((0, width)), tally=tally)
+
 
 def summarise(blocks: Iterable[Block], width: int, form: Form, block_rows: int = 0) -> Summary:
     """Folds the blocks, first joining those much shorter than `block_rows`."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.core.factors import Array
+from streampca.core.factors import Array, compress
 from streampca.core.model import TIE, Model
 
 
@@ -36,7 +36,7 @@ def follow(
                 swaps.append({"from": f"PC{was + 1}", "to": f"PC{now + 1}"})
 
     # In a basis of both sets of axes, the difference is small and is formed before it is squared.
-    coordinates = np.linalg.qr(np.hstack([before, after]), mode="r")
+    coordinates = compress(np.hstack([before, after]))
     change = coordinates * np.concatenate([-old_variances, variances]) @ coordinates.T
     distance = float(np.linalg.norm(change) / (np.linalg.norm(old_variances) or 1))
     angle = _largest_angle(before[:, old_variances > 0], after[:, variances > 0])

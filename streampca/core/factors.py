@@ -30,7 +30,7 @@ def compress(rows: Array) -> Array:
     if length <= width:
         return np.ascontiguousarray(rows)
     if rows.size <= TINY_VALUES:
-        return np.linalg.qr(rows, mode="r")
+        return np.asarray(np.linalg.qr(rows, mode="r"))
     from scipy.linalg.lapack import dgeqrf  # unlike np.linalg.qr, it releases the GIL
 
     step = max(PANEL_VALUES // width, 10 * width)

@@ -1,0 +1,1 @@
+"""Times streampca beside its peers, as whole processes. Run `make bench`."""

@@ -1,0 +1,258 @@
+"""The commands: each names its arguments and makes one call into the pipeline."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streampca import __version__
+from streampca.cli import display, options
+from streampca.cli.options import computing, on_a_store, reporting
+from streampca.cli.outcome import print_json, printable
+
+if TYPE_CHECKING:
+    from streampca.engine.runner import Runner
+    from streampca.store.store import Store
+
+Paths = tuple[str, ...]
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="streampca")
+def cli() -> None:
+    """Exact principal component analysis of Parquet data of any length.
+
+    \b
+      streampca fit data/ -o model -k 5 --scale
+      streampca init demo && streampca run demo/pipeline.yaml
+
+    Exit status: 0 done or nothing to do, 1 bad data or a failure, 2 bad usage or settings,
+    3 stopped by a guard, 130 interrupted.
+    """
+
+
+@cli.command()
+@click.argument("pipeline")
+@options.assignments
+@options.dry_run
+@options.full_refresh
+@options.accept
+@reporting(display.result)
+@computing
+def run(pipeline: str, assignments: Paths, **flags: Any) -> Any:
+    """Bring a store up to date with a pipeline file.
+
+    \b
+      streampca run pipeline.yaml --set model.components=5 --memory 2GB
+    """
+    return _run(pipeline, {}, assignments, **flags)
+
+
+@cli.command()
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option(
+    "-o", "--output", required=True, metavar="STORE", help="The folder for the model and its scores."
+)
+@click.option("-k", "--components", metavar="K", help="A count, a share such as 0.95, or all.  [default: 10]")
+@click.option("--scale", is_flag=True, help="Divide each feature by its standard deviation.")
+@click.option("--whiten", is_flag=True, help="Give every component's scores a variance of 1.")
+@click.option("--columns", multiple=True, metavar="NAME", help="A feature, or a pattern of them. Repeatable.")
+@click.option("--exclude", multiple=True, metavar="NAME", help="A column to leave out. Repeatable.")
+@options.keep
+@click.option(
+    "--missing", type=click.Choice(["error", "drop", "mean"]), help="For null and NaN.  [default: error]"
+)
+@click.option("--method", type=click.Choice(["auto", "gram", "tsqr"]), help="[default: auto]")
+@click.option("--no-scores", is_flag=True, help="Write the model only.")
+@options.assignments
+@options.dry_run
+@options.full_refresh
+@options.accept
+@reporting(display.result)
+@computing
+def fit(inputs: Paths, output: str, no_scores: bool, assignments: Paths, **flags: Any) -> Any:
+    """Like `run`, with the pipeline spelled as flags.
+
+    \b
+      streampca fit data/ -o model -k 0.95 --scale --exclude 'raw_*'
+    """
+    sections = {
+        "input": ("columns", "exclude", "keep", "missing"),
+        "model": ("components", "scale", "whiten", "method"),
+    }
+    given = {
+        f"{section}.{name}": value
+        for section, names in sections.items()
+        for name in names
+        if (value := flags.pop(name))
+    }
+    return _run(
+        {},
+        {"input.path": inputs, "output.path": output, "output.scores": not no_scores} | given,
+        assignments,
+        **flags,
+    )
+
+
+def _run(
+    source: Any, overrides: dict[str, Any], assignments: Paths, runner: "Runner", dry_run: bool, **flags: bool
+) -> Any:
+    from streampca.pipeline import refit
+    from streampca.pipeline.loading import load_pipeline
+    from streampca.pipeline.request import Request
+
+    pipeline = load_pipeline(source, overrides, assignments)
+    return refit.run(
+        Request(pipeline, full_refresh=flags["full_refresh"], accept=flags["accept"]), runner, dry_run
+    )
+
+
+@cli.command()
+@click.argument("store")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@options.assignments
+@options.dry_run
+@options.accept
+@reporting(display.result)
+@computing
+def update(store: str, inputs: Paths, **flags: Any) -> Any:
+    """Add files to a stored model, for good.
+
+    It uses the stored settings. The files stay in the model through later runs, and if they vanish.
+
+    \b
+      streampca update model landing/2027-01-02.parquet
+    """
+    from streampca.pipeline import refit
+
+    return refit.amend(store, "update", inputs, **flags)
+
+
+@cli.command()
+@click.argument("store")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@options.dry_run
+@reporting(display.result)
+@computing
+def forget(store: str, paths: Paths, **flags: Any) -> Any:
+    """Take files or folders out of a model.
+
+    They stay out until `update` names them. The files themselves are not touched.
+
+    \b
+      streampca forget model data/day=2026-12-24
+    """
+    from streampca.pipeline import refit
+
+    return refit.amend(store, "forget", paths, **flags)
+
+
+@cli.command()
+@click.argument("store")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("-o", "--output", required=True, metavar="DIR", help="The folder for the scores.")
+@options.version
+@options.keep
+@click.option(
+    "--vanished", type=click.Choice(["keep", "delete"]), help="For the scores of a file that has gone."
+)
+@options.dry_run
+@reporting(display.transformed)
+@computing
+def transform(
+    store: str, inputs: Paths, output: str, number: int | None, keep: Paths, runner: "Runner", **flags: Any
+) -> Any:
+    """Score any data with a stored model.
+
+    It writes one row per input row. Run again, it scores only new or changed files.
+
+    \b
+      streampca transform model new/ -o scores --version 3
+    """
+    from streampca.data.paths import absolute
+    from streampca.pipeline.transform import transform
+    from streampca.store.store import Store
+
+    return transform(
+        Store(absolute(store), runner.storage).open(number), inputs, output, runner, keep or None, **flags
+    )
+
+
+@cli.command()
+@click.argument("store")
+@options.version
+@reporting(display.result)
+@on_a_store
+def show(store: "Store", number: int | None) -> Any:
+    """Show a model: variances, loadings, columns and outputs."""
+    from streampca.pipeline import versions
+
+    return versions.show(store, number)
+
+
+@cli.command()
+@click.argument("store")
+@reporting(display.history)
+@on_a_store
+def history(store: "Store") -> Any:
+    """List the versions, with their rows, drift and size."""
+    from streampca.pipeline import versions
+
+    return versions.history(store)
+
+
+@cli.command()
+@click.argument("store")
+@click.argument("number", metavar="N", type=int)
+@reporting(display.result)
+@on_a_store
+def rollback(store: "Store", number: int) -> Any:
+    """Make version N current again, as a new version.
+
+    Later runs stop at a guard until one is given --accept.
+    """
+    from streampca.pipeline import versions
+
+    return versions.rollback(store, number)
+
+
+@cli.command()
+@click.argument("store")
+@click.option(
+    "--keep-versions", required=True, type=click.IntRange(min=1), metavar="N", help="How many to keep."
+)
+@options.dry_run
+@reporting(display.pruned)
+@on_a_store
+def prune(store: "Store", keep_versions: int, dry_run: bool) -> Any:
+    """Delete older versions, and what only they use."""
+    from streampca.pipeline import versions
+
+    done = versions.prune(store, keep_versions, dry_run)
+    status = "planned" if dry_run else "published" if done.targets or done.versions else "unchanged"
+    return {"status": status, "versions": done.versions, "bytes": done.bytes, "store_bytes": done.store_bytes}
+
+
+@cli.command()
+@click.argument("folder", metavar="DIR")
+@reporting(
+    lambda made: click.echo(
+        printable(f"Wrote a pipeline and sample data. Next: streampca run {made['pipeline']}")
+    )
+)
+def init(folder: str) -> Any:
+    """Write a commented pipeline and sample data to start from."""
+    from streampca.pipeline.sample import write_sample
+
+    return {"pipeline": write_sample(folder)}
+
+
+@cli.command()
+@click.option("--config", "of_config", is_flag=True, help="The schema of a config file instead.")
+@reporting(print_json)
+def schema(of_config: bool) -> Any:
+    """Print the JSON Schema of a pipeline file, for editors."""
+    from streampca.pipeline.settings import Config, Pipeline
+
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | (
+        Config if of_config else Pipeline
+    ).model_json_schema()

@@ -1,0 +1,95 @@
+"""The options that several commands share, and what each group of them gives the command."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from streampca.cli.outcome import fail, print_json
+from streampca.cli.process import start_arrow_without_pandas
+from streampca.cli.progress import showing_progress
+
+Command = Callable[..., Any]
+
+config = click.option("-c", "--config", metavar="FILE", help="A YAML file that says where to compute.")
+assignments = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="SECTION.KEY=VALUE",
+    help="Any pipeline setting. Repeatable.",
+)
+dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and write nothing.")
+accept = click.option("--accept", is_flag=True, help="Publish even if a guard would stop the run.")
+full_refresh = click.option(
+    "--full-refresh", is_flag=True, help="Choose the columns anew and read every file."
+)
+version = click.option(
+    "--version", "number", type=int, metavar="N", help="An earlier version, not the current one."
+)
+keep = click.option(
+    "--keep", multiple=True, metavar="NAME", help="A column to copy beside the scores. Repeatable."
+)
+
+
+def reporting(show: Callable[[Any], None]) -> Callable[[Command], Command]:
+    """The command returns a result, which `show` or --json prints. Errors become an exit status here."""
+
+    def decorate(command: Command) -> Command:
+        @click.option("--json", "as_json", is_flag=True, help="Print one JSON document, for a failure too.")
+        @click.option("--debug", is_flag=True, help="Show the traceback of an error.")
+        @functools.wraps(command)
+        def wrapper(as_json: bool, debug: bool, **arguments: Any) -> None:
+            try:
+                start_arrow_without_pandas()
+                result = command(**arguments)
+            except (Exception, KeyboardInterrupt) as error:
+                if debug:
+                    import traceback
+
+                    traceback.print_exc()
+                raise click.exceptions.Exit(fail(error, as_json)) from None
+            (print_json if as_json else show)(result)
+
+        return wrapper
+
+    return decorate
+
+
+def computing(command: Command) -> Command:
+    """Gives the command a `runner`."""
+
+    @config
+    @click.option("--workers", metavar="N", help="Local threads.  [default: every usable core]")
+    @click.option(
+        "--memory", metavar="SIZE", help="Peak memory, such as 4GB.  [default: half of what may be used]"
+    )
+    @functools.wraps(command)
+    def wrapper(config: str | None, workers: str | None, memory: str | None, **arguments: Any) -> Any:
+        from streampca.pipeline.loading import load_config
+        from streampca.pipeline.request import running
+
+        settings = load_config(config, workers=workers, memory=memory)
+        with showing_progress() as progress, running(settings, progress) as runner:
+            return command(runner=runner, **arguments)
+
+    return wrapper
+
+
+def on_a_store(command: Command) -> Command:
+    """Turns the STORE argument into a `store`, for a command that reads no rows."""
+
+    @config
+    @functools.wraps(command)
+    def wrapper(store: str, config: str | None, **arguments: Any) -> Any:
+        from streampca.data import paths
+        from streampca.data.storage import Storage
+        from streampca.pipeline.loading import load_config
+        from streampca.store.store import Store
+
+        return command(
+            Store(paths.absolute(store), Storage(load_config(config).storage_options)), **arguments
+        )
+
+    return wrapper

@@ -1,0 +1,52 @@
+"""Progress on stderr: a bar on a terminal, and a plain line now and then in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import click
+
+LINE_EVERY = 10.0
+
+
+@contextmanager
+def showing_progress() -> Iterator[Callable[[str, int, int], None]]:
+    if not sys.stderr.isatty():
+        yield _Pace(_line, LINE_EVERY)
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress
+
+    with Progress(
+        "{task.description}", BarColumn(), "{task.fields[pace]}", console=Console(stderr=True), transient=True
+    ) as bar:
+        task = bar.add_task("listing", total=None, pace="")
+        yield _Pace(
+            lambda stage, done, total, pace: bar.update(
+                task, description=stage, completed=done, total=total, pace=pace
+            ),
+            0.1,
+        )
+
+
+def _line(stage: str, done: int, total: int, pace: str) -> None:
+    click.echo(f"{stage}: {pace}", err=True)
+
+
+class _Pace:
+    def __init__(self, show: Callable[[str, int, int, str], None], every: float) -> None:
+        self.show, self.every = show, every
+        self.stage, self.done, self.started, self.shown = "", 0, 0.0, 0.0
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if stage != self.stage or done < self.done:
+            self.stage, self.done, self.started, self.shown = stage, 0, now, now
+        if done > self.done and (done == total or now - self.shown >= self.every):
+            rate = done / max(now - self.started, 1e-6)
+            left = timedelta(seconds=round((total - done) / rate))
+            self.show(stage, done, total, f"{done:,} of {total:,} rows, {rate:,.0f} rows/s, {left} left")
+            self.shown = now
+        self.done = done

@@ -1,0 +1,1 @@
+"""Parquet, on PyArrow and fsspec: listing files, agreeing a schema, rows to blocks, writing scores."""

@@ -1,0 +1,138 @@
+"""The local disk, with the nanosecond stamps and the atomic, durable writes that fsspec's lacks."""
+
+import errno
+import glob
+import os
+import shutil
+import stat
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from streampca.data import paths
+from streampca.data.storage import Entry
+
+
+class Disk:
+    is_local = True
+
+    def stat(self, path: str) -> Entry | None:
+        return _entry(path, _real(path))
+
+    def children(self, folder: str) -> list[Entry]:
+        real = _real(folder)
+        try:
+            with os.scandir(folder) as scan:
+                found = [(child.name, child.is_symlink()) for child in scan]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        entries = []
+        for name, is_link in found:
+            path = f"{folder}/{name}"
+            if entry := _entry(path, _real(path) if is_link else f"{real}/{name}"):
+                entries.append(entry)
+            elif is_link:  # listed as an empty file, so that it is named
+                entries.append(Entry(path, path, 0, "", 0.0))
+        return entries
+
+    def walk(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> Iterator[Entry]:
+        waiting = [(folder, {_real(folder)})]
+        while waiting:
+            current, above = waiting.pop()
+            for entry in self.children(current):
+                if not entry.is_folder or not enter(paths.name(entry.path)):
+                    yield entry
+                elif entry.real not in above:  # a link may lead back up
+                    waiting.append((entry.path, above | {entry.real}))
+
+    def glob(self, folder: str, pattern: str) -> list[Entry]:
+        matches = glob.glob(pattern, root_dir=folder or "/", recursive=True)
+        return [entry for match in matches if (entry := self.stat(paths.absolute(f"{folder}/{match}")))]
+
+    def open(self, path: str, size: int) -> AbstractContextManager[Any]:
+        return pa.OSFile(os.fsencode(path))
+
+    def read(self, path: str, start: int = 0) -> bytes:
+        with open(path, "rb") as file:
+            file.seek(start)
+            return file.read()
+
+    def writing(self, path: str) -> AbstractContextManager[BinaryIO]:
+        return _staged(path, os.replace)
+
+    def create(self, path: str, content: bytes) -> None:
+        with _staged(path, os.link) as file:
+            file.write(content)
+
+    def move(self, source: str, target: str) -> None:
+        _make_folder(paths.parent(target))
+        os.replace(source, target)
+        _flush_folder(paths.parent(target))
+
+    def remove(self, targets: Iterable[str]) -> None:
+        for target in targets:
+            with suppress(FileNotFoundError):
+                if os.path.isdir(target) and not os.path.islink(target):
+                    shutil.rmtree(target)
+                else:
+                    os.unlink(target)
+
+    def remove_if_empty(self, folders: Iterable[str]) -> None:
+        for folder in folders:
+            with suppress(OSError):
+                os.rmdir(folder)
+
+
+def temporary_beside(path: str) -> str:
+    return f"{paths.parent(path)}/.{uuid.uuid4().hex}.tmp"
+
+
+def _real(path: str) -> str:
+    return os.path.realpath(path).replace(os.sep, "/")
+
+
+def _entry(path: str, real: str) -> Entry | None:
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return None
+        raise
+    inode = (status.st_dev, status.st_ino) if status.st_nlink > 1 and status.st_ino else None
+    is_folder = stat.S_ISDIR(status.st_mode)
+    return Entry(path, real, status.st_size, str(status.st_mtime_ns), status.st_mtime, is_folder, inode)
+
+
+@contextmanager
+def _staged(path: str, publish: Callable[[str, str], None]) -> Iterator[BinaryIO]:
+    _make_folder(paths.parent(path))
+    temporary = temporary_beside(path)
+    try:
+        with open(temporary, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        publish(temporary, path)
+        _flush_folder(paths.parent(path))
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)
+
+
+def _make_folder(folder: str) -> None:
+    if folder and not os.path.isdir(folder):
+        _make_folder(paths.parent(folder))
+        os.makedirs(folder, exist_ok=True)
+        _flush_folder(paths.parent(folder))
+
+
+def _flush_folder(folder: str) -> None:
+    with suppress(OSError):  # Windows and some network file systems cannot
+        handle = os.open(folder or "/", os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)

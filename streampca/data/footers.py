@@ -1,0 +1,117 @@
+"""What a file's footer says: its schema, its row groups and what reading it will cost."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streampca.data.listing import MAGIC, File
+from streampca.data.storage import Storage, for_each
+from streampca.data.types import Schema, pandas_index
+from streampca.errors import DataError, StreampcaError
+
+FIRST_GUESS = 16 * 2**10
+# Spark's INT96 times overflow as nanoseconds outside the years 1677 to 2262.
+READING: dict[str, Any] = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
+# The most that decoding one column holds at once: a page, packed and unpacked, and its dictionary.
+# A footer does not give page sizes, so they go by writer. Others may make one page of a whole chunk.
+PAGE_BYTES = dict.fromkeys(
+    ["parquet-cpp", "parquet-mr", "parquet-rs", "Polars", "impala", "delta-rs"], 3 * 2**20
+)
+PAGE_BYTES["DuckDB"] = 220 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Footer:
+    file: File
+    schema: Schema
+    length: int  # bytes at the end of the file
+    digest: str  # the same in a copy of the file
+    group_rows: tuple[int, ...]
+    group_bytes: tuple[int, ...]  # uncompressed
+    page_bytes: int
+    counter: tuple[int, int] | None  # start and step of the schema's counter
+
+    @property
+    def rows(self) -> int:
+        return sum(self.group_rows)  # the footer's own total can be wrong
+
+
+def read_footers(files: Sequence[File], storage: Storage) -> dict[str, Footer]:
+    """By each file's real path."""
+    shared: dict[object, Schema] = {}
+
+    def read(file: File) -> Footer:
+        with reading(file, storage):
+            tail = read_tail(file, storage, FIRST_GUESS)
+            parquet = pq.ParquetFile(pa.BufferReader(tail), **READING)
+            arrow, metadata = parquet.schema_arrow, parquet.metadata
+        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        rows = tuple(group.num_rows for group in groups)
+        index, counter = pandas_index(arrow)
+        if counter and len(range(counter["start"], counter["stop"], counter["step"])) != sum(rows):
+            counter = None  # written for other rows, so pandas ignores it too
+        schema = Schema(arrow.remove_metadata(), index, counter["name"] if counter else None)
+        return Footer(
+            file,
+            shared.setdefault((schema.arrow.serialize().to_pybytes(), index, schema.counter), schema),
+            len(tail),
+            hashlib.sha256(tail).hexdigest()[:20],
+            rows,
+            tuple(group.total_byte_size for group in groups),
+            PAGE_BYTES.get((metadata.created_by or "").split(" ")[0].removesuffix("-arrow"), 2**62),
+            (counter["start"], counter["step"]) if counter else None,
+        )
+
+    return {footer.file.real: footer for footer in for_each(read, list(files), lambda file: file.path)}
+
+
+def read_tail(file: File, storage: Storage, guess: int) -> bytes:
+    """The footer, its length and the closing magic number."""
+    system = storage.at(file.path)
+    tail = system.read(file.path, max(0, file.size - guess))
+    length = int.from_bytes(tail[-8:-4], "little") + 8
+    if tail.endswith(MAGIC) and length <= file.size:
+        return tail[-length:] if length <= len(tail) else system.read(file.path, file.size - length)
+    if tail.endswith(b"PARE"):
+        raise DataError(f"{file.path} is encrypted Parquet, which streampca does not read. Decrypt it first.")
+    with system.open(file.path, file.size) as source:
+        began = source.read(len(MAGIC)) == MAGIC
+    if began:
+        raise DataError(
+            f"{file.path} is truncated or still being written: it starts as Parquet but has no footer. "
+            "Replace or remove it; if writers are at work in this folder, set `input.min_age`."
+        )
+    raise DataError(
+        f"{file.path} is not a Parquet file. Convert it to Parquet, or leave it out of the input."
+    )
+
+
+@contextmanager
+def reading(file: File, storage: Storage) -> Iterator[None]:
+    """Names the file in any failure to read it, and blames a change under our feet first."""
+    try:
+        yield
+    except (OSError, ValueError, IndexError, pa.ArrowException, StreampcaError) as error:
+        if isinstance(error, MemoryError):
+            raise
+        check_unchanged(file, storage)
+        if isinstance(error, StreampcaError):
+            raise
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise DataError(
+            f"{file.path} could not be read: {cause}. If it is damaged, replace or remove it."
+        ) from error
+
+
+def check_unchanged(file: File, storage: Storage) -> None:
+    now = storage.at(file.path).stat(file.path)
+    if not now or now.size != file.size or file.stamp not in (now.stamp, ""):
+        raise DataError(
+            f"{file.path} {'changed' if now else 'vanished'} while it was being read. Run again; "
+            "if writers are at work in this folder, set `input.min_age`."
+        )

@@ -1,0 +1,173 @@
+"""Applies a recipe to decoded rows: filter, features, logs, missing values and weights."""
+
+from collections import Counter
+from collections.abc import Collection, Generator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streampca.core.blocks import Block
+from streampca.data import filters, reader, types, vectors
+from streampca.data.reader import Piece, Reading, Rows
+from streampca.data.recipe import Recipe, Source
+from streampca.errors import DataError
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The block's tally counts `filtered` and `dropped` rows, `missing:FEATURE` and `unlisted:COLUMN`."""
+
+    rows: Rows
+    block: Block
+    kept: Mask | None  # which of the rows are in the block; None for all
+    has_gaps: bool
+
+
+def read_prepared(
+    piece: Piece, recipe: Recipe, how: Reading, skipped: Counter[str], also: Collection[str] = ()
+) -> Generator[Prepared, None, None]:
+    """`skipped` tallies the rows that the filter rules out unread."""
+
+    def skip(group: Any) -> bool:
+        return any(condition.rules_out(piece.footer, group) for condition in recipe.conditions)
+
+    for rows in reader.read(piece, [*recipe.columns, *also], how, skip, skipped):
+        with np.errstate(over="ignore", invalid="ignore"):
+            prepared = _Preparation(rows, recipe).run()
+        yield prepared
+
+
+class _Preparation:
+    def __init__(self, rows: Rows, recipe: Recipe) -> None:
+        self.rows, self.recipe = rows, recipe
+        self.tally: Counter[str] = Counter()
+        self.kept: Mask | None = None
+
+    def run(self) -> Prepared:
+        recipe = self.recipe
+        if recipe.conditions and not (passing := filters.all_hold(recipe.conditions, self.rows)).all():
+            self.kept = passing
+            self.tally["filtered"] = int((~passing).sum())
+        values = self._features()
+        weights = self._weights(recipe.weights) if recipe.weights else None
+        incomplete = self._incomplete(values)
+        if weights is not None and np.isnan(weights).any():
+            incomplete = np.isnan(weights) | (False if incomplete is None else incomplete)
+        if incomplete is not None and recipe.missing == "drop":
+            self.tally["dropped"] = int(incomplete.sum())
+            values = _select(values, ~incomplete)
+            weights = None if weights is None else weights[~incomplete]
+            self.kept = np.ones(len(self.rows), bool) if self.kept is None else self.kept
+            self.kept[self.kept] = ~incomplete
+        has_gaps = incomplete is not None and recipe.missing == "mean"
+        return Prepared(self.rows, Block(values, weights, self.tally), self.kept, has_gaps)
+
+    def _features(self) -> NDArray[Any]:
+        parts = []
+        for (step, is_scalar), run in groupby(self.recipe.sources, lambda s: (s.step, s.length is None)):
+            sources = list(run)
+            if step == "one_hot":
+                parts += [self._one_hot(source) for source in sources]
+                continue
+            found = [self._scalars([s.column for s in sources])] if is_scalar else map(self._vector, sources)
+            for values in found:
+                first = sum(part.shape[1] for part in parts)
+                parts.append(values if step == "none" else self._logarithm(values, step, first))
+        return parts[0] if len(parts) == 1 else np.concatenate([part.T for part in parts]).T
+
+    def _passing(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values if self.kept is None else _select(values, self.kept)
+
+    def _scalars(self, names: list[str]) -> NDArray[Any]:
+        decoded, keys = self.rows.columns, self.rows.footer.file.keys
+        columns = [decoded[n] if n in decoded and n not in keys else self.rows.column(n) for n in names]
+        if not len(self.rows):
+            return np.empty((0, len(names)))
+        try:
+            return self._passing(types.to_matrix(columns))
+        except pa.ArrowInvalid as error:
+            key = next(name for name in names if name in keys)
+            raise DataError(
+                f"The partition key {key!r} of {self.rows.footer.file.path} is not a number."
+            ) from error
+
+    def _vector(self, source: Source) -> NDArray[Any]:
+        array = self.rows.column(source.column)
+        if self.kept is not None:
+            array = array.filter(pa.array(self.kept))
+        if types.kind_of(array.type) is types.Kind.NULL:
+            return np.full((len(array), source.width), np.nan)
+        sizes = vectors.lengths(array)
+        if (wrong := (sizes != source.width) & (sizes > 0)).any():
+            row = int(wrong.argmax())
+            remedy = f"Every row needs {source.width}; or leave the column out with `exclude`."
+            self._fail(source.column, row, f"{sizes[row]} numbers", remedy)
+        return vectors.to_matrix(array, sizes, source.width)
+
+    def _one_hot(self, source: Source) -> NDArray[Any]:
+        conditions = [filters.Condition(source.column, "==", (value,)) for value in source.categories]
+        values = np.array([condition.holds(self.rows) for condition in conditions], np.float64).T
+        values[filters.is_missing(self.rows.column(source.column))] = np.nan
+        values = self._passing(values)
+        self.tally[f"unlisted:{source.column}"] = int((values.sum(axis=1) == 0).sum())
+        return values
+
+    def _logarithm(self, values: NDArray[Any], step: str, first: int) -> NDArray[Any]:
+        floor, function = (0, np.log) if step == "log" else (-1, np.log1p)
+        if (outside := values <= floor).any():
+            row, column = np.argwhere(outside)[0]
+            remedy = "Use `log1p` for counts with zeros, or" if floor == 0 else "Do not transform it, or"
+            problem = f"{values[row, column]:g}, which has no {step},"
+            self._fail(self.recipe.names[first + column], row, problem, f"{remedy} `filter` such rows out.")
+        return function(values, dtype=np.float64)
+
+    def _weights(self, name: str) -> NDArray[np.float64]:
+        weights = self._scalars([name])[:, 0].astype(np.float64)
+        if (wrong := (weights < 0) | np.isinf(weights)).any():
+            row = int(wrong.argmax())
+            self._fail(name, row, f"the weight {weights[row]:g}", "Weights must be finite and at least 0.")
+        if self.recipe.missing != "drop" and (unknown := np.isnan(weights)).any():
+            self._fail(
+                name, int(unknown.argmax()), "a missing weight", "Set `missing: drop` to leave such rows out."
+            )
+        return weights
+
+    def _incomplete(self, values: NDArray[Any]) -> Mask | None:
+        """Which rows have a missing value; None if none has."""
+        suspect = ~np.isfinite(values @ np.ones(values.shape[1], values.dtype))
+        if not suspect.any():
+            return None
+        if (infinite := np.isinf(values)).any():
+            row, column = np.argwhere(infinite)[0]
+            self._fail(
+                self.recipe.names[column], row, "an infinite value", "Fix it, or `filter` such rows out."
+            )
+        missing = np.isnan(values)
+        counts = np.count_nonzero(missing, axis=0)
+        if not counts.any():  # only the sum overflowed
+            return None
+        if self.recipe.missing == "error":
+            row, column = np.argwhere(missing)[0]
+            remedy = "Set `missing: drop` or `missing: mean`, or leave the column out with `exclude`."
+            self._fail(self.recipe.names[column], row, "a missing value (null or NaN)", remedy)
+        self.tally.update(
+            {f"missing:{self.recipe.names[at]}": int(counts[at]) for at in np.flatnonzero(counts)}
+        )
+        return missing.any(axis=1)
+
+    def _fail(self, column: str, row: int, problem: str, remedy: str) -> NoReturn:
+        number = self.rows.numbers[row if self.kept is None else np.flatnonzero(self.kept)[row]] + 1
+        raise DataError(
+            f"Column {column!r} has {problem} in row {number:,} of {self.rows.footer.file.path}. {remedy}"
+        )
+
+
+def _select(values: NDArray[Any], mask: Mask) -> NDArray[Any]:
+    """Some rows, without transposing a block that lies column by column."""
+    return values.T.take(np.flatnonzero(mask), axis=1).T if values.flags.f_contiguous else values[mask]

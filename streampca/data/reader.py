@@ -1,0 +1,126 @@
+"""Streams some row groups of one file as blocks of named columns."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Generator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streampca.data import footers
+from streampca.data.footers import Footer
+from streampca.data.storage import Storage
+
+LOCAL_BUFFER = 64 * 2**10  # per column; without one, PyArrow holds a whole row group
+REMOTE_BUFFER = 2 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    footer: Footer
+    groups: range
+
+    @classmethod
+    def whole(cls, footer: Footer) -> "Piece":
+        return cls(footer, range(len(footer.group_rows)))
+
+    @property
+    def rows(self) -> int:
+        return sum(self.footer.group_rows[self.groups.start : self.groups.stop])
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read, which changes no result."""
+
+    storage: Storage
+    block_rows: int
+    threads: bool = False  # decode columns in parallel, where there are too few tasks to fill the cores
+    prefetch: bool = False  # fetch a remote row group's columns in a few large requests
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A block as it was decoded."""
+
+    footer: Footer
+    columns: dict[str, pa.Array]
+    numbers: range  # of these rows in their file
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def column(self, name: str) -> pa.Array:
+        """A partition key is a column too, and a column that this file lacks is all null."""
+        if name in (keys := self.footer.file.keys):
+            return pa.repeat(pa.scalar(keys[name], pa.string()), len(self))
+        if name == self.footer.schema.counter and (counter := self.footer.counter):
+            return pa.array(counter[0] + counter[1] * np.arange(self.numbers.start, self.numbers.stop))
+        return self.columns[name] if name in self.columns else pa.nulls(len(self))
+
+
+def split(footer: Footer, rows: int) -> list[Piece]:
+    """Runs of row groups, each of at least `rows` rows where the file has that many."""
+    pieces: list[Piece] = []
+    start = held = 0
+    for stop, group_rows in enumerate(footer.group_rows, 1):
+        held += group_rows
+        if held >= rows:
+            pieces.append(Piece(footer, range(start, stop)))
+            start, held = stop, 0
+    if pieces and held < rows // 2:  # a short remainder joins the last piece
+        start = pieces.pop().groups.start
+    return [*pieces, Piece(footer, range(start, len(footer.group_rows)))]
+
+
+def read(
+    piece: Piece,
+    names: Collection[str],
+    how: Reading,
+    skip: Callable[[pq.RowGroupMetaData], bool] | None = None,
+    tally: Counter[str] | None = None,
+) -> Generator[Rows, None, None]:
+    """Yields the piece in order. Rows in row groups that `skip` rules out are tallied as filtered."""
+    footer, file = piece.footer, piece.footer.file
+    columns = footer.schema.columns
+    wanted = {name: columns[name].path for name in names if name in columns and columns[name].path}
+    system = how.storage.at(file.path)
+    buffer = LOCAL_BUFFER if system.is_local else 0 if how.prefetch else REMOTE_BUFFER
+    with footers.reading(file, how.storage):
+        metadata = pq.read_metadata(pa.BufferReader(footers.read_tail(file, how.storage, footer.length)))
+        with system.open(file.path, file.size) as source:
+            first = sum(footer.group_rows[: piece.groups.start])
+            parquet = None
+            for group in piece.groups:
+                end = first + footer.group_rows[group]
+                if skip and tally is not None and skip(metadata.row_group(group)):
+                    tally["filtered"] += end - first
+                elif end > first:
+                    if parquet is None or not buffer:  # a prefetching reader keeps all that it fetched
+                        parquet = pq.ParquetFile(
+                            source,
+                            metadata=metadata,
+                            buffer_size=buffer,
+                            pre_buffer=not buffer,
+                            **footers.READING,
+                        )
+                    for batch in parquet.iter_batches(how.block_rows, [group], list(wanted), how.threads):
+                        yield Rows(footer, _by_name(batch, wanted), range(first, first + batch.num_rows))
+                        first += batch.num_rows
+                first = end
+        footers.check_unchanged(file, how.storage)
+
+
+def _by_name(batch: pa.RecordBatch, wanted: dict[str, tuple[str, ...]]) -> dict[str, pa.Array]:
+    top = dict(zip(batch.schema.names, batch.columns, strict=True))
+    return {
+        name: top[path[0]] if len(path) == 1 else _field(top[path[0]], path[1:])
+        for name, path in wanted.items()
+    }
+
+
+def _field(array: pa.Array, path: tuple[str, ...]) -> pa.Array:
+    for name in path:
+        array = array.flatten()[array.type.get_field_index(name)]  # unlike `field`, keeps the struct's nulls
+    return array

@@ -1,0 +1,82 @@
+"""The recipe says how a file's columns become features. A store pins it, and scoring replays it."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from streampca.data.filters import Condition
+
+Step = Literal["none", "log", "log1p", "one_hot"]
+Missing = Literal["error", "drop", "mean"]
+
+
+class Feature(NamedTuple):
+    name: str
+    column: str
+    step: Step
+    category: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """A column that gives one feature, one per element of a vector, or one per category."""
+
+    column: str
+    step: Step = "none"
+    length: int | None = None
+    categories: tuple[str, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) or self.length or 1
+
+    @property
+    def features(self) -> list[Feature]:
+        if self.categories:
+            return [
+                Feature(f"{self.column}={value}", self.column, self.step, value) for value in self.categories
+            ]
+        names = [f"{self.column}[{index}]" for index in range(self.length)] if self.length else [self.column]
+        return [Feature(name, self.column, self.step) for name in names]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    sources: tuple[Source, ...]
+    conditions: tuple[Condition, ...] = ()  # on rows; those on partition keys only pick files
+    missing: Missing = "error"
+    weights: str | None = None
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        return [feature for source in self.sources for feature in source.features]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @cached_property
+    def width(self) -> int:
+        return sum(source.width for source in self.sources)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """Every column that a fit reads."""
+        names = [source.column for source in self.sources] + [each.column for each in self.conditions]
+        return list(dict.fromkeys(names + ([self.weights] if self.weights else [])))
+
+    def for_new_rows(self) -> "Recipe":
+        """Without what only selects and weighs the training rows."""
+        return Recipe(self.sources, missing=self.missing)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Recipe":
+        return cls(
+            tuple(Source(**each | {"categories": tuple(each["categories"])}) for each in data["sources"]),
+            tuple(Condition(**each | {"values": tuple(each["values"])}) for each in data["conditions"]),
+            data["missing"],
+            data["weights"],
+        )

@@ -1,0 +1,215 @@
+"""Score files: their columns, their names and folders, and writing one."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from urllib.parse import quote, unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streampca.core.model import Model, component_names
+from streampca.data import partitions, paths, types
+from streampca.data.catalog import Catalog
+from streampca.data.listing import File
+from streampca.data.prepare import Prepared, read_prepared
+from streampca.data.reader import Piece, Reading
+from streampca.data.recipe import Recipe
+from streampca.data.storage import explained
+from streampca.errors import DataError, StoreError
+
+GROUP_BYTES = 16 * 2**20
+MOST_STEM_BYTES = 120
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What all the score files of one folder have in common."""
+
+    labels: pa.Schema
+    keys: tuple[str, ...]  # in folder names only
+    is_single: bool
+
+    @classmethod
+    def of(cls, catalog: Catalog, recipe: Recipe, labels: Sequence[str]) -> "Layout":
+        keys = catalog.folder_keys()
+        found = {name: catalog.entries.get(name) for name in labels if name not in keys}
+        fields = [
+            (name, common_type([*entry.types, *[pa.string()] * entry.is_key] if entry else []))
+            for name, entry in found.items()
+        ]
+        entries = [catalog.entries.get(source.column) for source in recipe.sources]
+        is_single = all(entry and entry.types and all(map(types.is_single, entry.types)) for entry in entries)
+        return cls(pa.schema(fields), tuple(keys), is_single)
+
+    def widened(self, other: "Layout", catalog: Catalog) -> "Layout":
+        """One that also suits the files of the catalog, whose own layout is `other`."""
+        theirs = {field.name: field.type for field in other.labels}
+        labels = [
+            (field.name, common_type([field.type, theirs.get(field.name, pa.null())]))
+            for field in self.labels
+        ]
+        keys = [key for key in self.keys if key in other.keys or key not in catalog.entries]
+        keys += [key for key in other.keys if key not in keys and key not in self.labels.names]
+        return Layout(pa.schema(labels), tuple(keys), self.is_single and other.is_single)
+
+    def schema(self, model: Model) -> pa.Schema:
+        type = pa.float32() if self.is_single else pa.float64()
+        names = component_names(model.components)
+        if clashes := set(names) & {*self.labels.names, *self.keys}:
+            raise DataError(
+                f"The input has a column {min(clashes)!r}, which is also the name of a score. "
+                "Leave it out of the copied columns with `keep` or `exclude`."
+            )
+        return pa.schema([*self.labels, *((name, type) for name in names)])
+
+    def folder(self, file: File) -> str:
+        """The file's partition, with every key in one order so that readers see one dataset."""
+        spelled = {unquote(segment.partition("=")[0]): segment for segment in file.hive.split("/")}
+        return "".join(
+            spelled.get(key, f"{quote(key, safe='')}={partitions.NULL}") + "/" for key in self.keys
+        )
+
+
+def common_type(candidates: Sequence[pa.DataType]) -> pa.DataType:
+    """A type that holds a label's values from every file, unchanged. Text is the last resort."""
+    distinct = list(dict.fromkeys(type for type in candidates if not pa.types.is_null(type)))
+    if len(distinct) < 2:
+        type = distinct[0] if distinct else pa.null()
+        # A narrow index overflows when blocks with different dictionaries are joined.
+        return (
+            pa.dictionary(pa.int32(), type.value_type, type.ordered) if pa.types.is_dictionary(type) else type
+        )
+    plain = [types.plain(type) for type in distinct]
+    if (
+        all(pa.types.is_timestamp(type) and type.tz for type in plain)
+        and len({type.tz for type in plain}) > 1
+    ):
+        plain = [pa.timestamp(type.unit, "UTC") for type in plain]
+    try:
+        schemas = [pa.schema([("label", type)]) for type in plain]
+        return pa.unify_schemas(schemas, promote_options="permissive")[0].type
+    except pa.ArrowException:
+        return pa.large_string()
+
+
+def stems(inputs: Iterable[Sequence[File]], first: int = 0) -> dict[str, str]:
+    """The start of a name for each file's scores, by real path.
+
+    Names keep the input's own, so that whichever way a reader sorts, scores come in the order that
+    the input would. A number in front orders the inputs and their folders.
+    """
+    found: dict[str, str] = {}
+    number = first - 1
+    for files in inputs:
+        folder, used = "", set[str]()
+        for file in files:
+            stem = re.sub(r"[^\w.-]", "_", paths.name(file.path).removesuffix(".parquet"))
+            stem = stem.encode(errors="replace")[:MOST_STEM_BYTES].decode(errors="ignore")
+            if file.folder != folder or stem.casefold() in used:
+                folder, used, number = file.folder, set(), number + 1
+            used.add(stem.casefold())
+            found[file.real] = f"{number:06d}-{stem}"
+    return found
+
+
+@dataclass(frozen=True)
+class Scoring:
+    model: Model
+    recipe: Recipe
+    layout: Layout
+    every_row: bool  # a row that cannot be scored gets nulls, instead of being left out
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.layout.schema(self.model)
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreFile:
+    piece: Piece
+    path: str
+    metadata: dict[str, str] | None = None
+
+
+def write_scores(
+    scoring: Scoring, target: ScoreFile, how: Reading, advance: Callable[[int], None]
+) -> Counter[str]:
+    """Scores one piece into one file. Returns the blocks' tally, with the rows `written`."""
+    schema = scoring.schema.with_metadata(target.metadata or {})
+    labels = scoring.layout.labels.names
+    tally: Counter[str] = Counter()
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        skipped: Counter[str] = Counter()
+        for prepared in read_prepared(target.piece, scoring.recipe, how, skipped, labels):
+            batch = pa.RecordBatch.from_arrays(
+                _labels(scoring, prepared) + _scores(scoring, prepared), schema=schema
+            )
+            tally.update(prepared.block.tally, written=batch.num_rows)
+            advance(len(prepared.rows))
+            yield batch
+        advance(skipped["filtered"])
+
+    # Scores are random digits: a dictionary, compression and statistics would only cost time.
+    leaves = [name for name in labels if not pa.types.is_nested(schema.field(name).type)]
+    options = {
+        "use_dictionary": leaves,
+        "write_statistics": leaves,
+        "compression": dict.fromkeys(leaves, "snappy"),
+    }
+    with (
+        explained(StoreError, f"write {target.path}"),
+        how.storage.at(target.path).writing(target.path) as sink,
+        pq.ParquetWriter(sink, schema, **options) as writer,
+    ):
+        for group in _grouped(batches()):
+            writer.write_table(pa.Table.from_batches(group))
+    return tally
+
+
+def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    group, size = [], 0
+    for batch in batches:
+        group.append(batch)
+        size += batch.get_total_buffer_size()
+        if size >= GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _labels(scoring: Scoring, prepared: Prepared) -> list[pa.Array]:
+    columns = []
+    for field in scoring.layout.labels:
+        array = prepared.rows.column(field.name)
+        if prepared.kept is not None and not scoring.every_row:
+            array = array.filter(pa.array(prepared.kept))
+        try:
+            if array.type != field.type:
+                array = (
+                    pa.nulls(len(array), field.type)
+                    if pa.types.is_null(array.type)
+                    else array.cast(field.type)
+                )
+        except pa.ArrowException as error:
+            raise DataError(
+                f"Column {field.name!r} of {prepared.rows.footer.file.path} is of type {array.type}, which does "
+                f"not fit the {field.type} of other files. Rewrite it, or leave it out with `keep` or `exclude`."
+            ) from error
+        columns.append(array)
+    return columns
+
+
+def _scores(scoring: Scoring, prepared: Prepared) -> list[pa.Array]:
+    model = scoring.model
+    scores = model.project(model.deviations(prepared.block.values, prepared.has_gaps)).T
+    scores = scores.astype(np.float32 if scoring.layout.is_single else np.float64, copy=False)
+    if prepared.kept is None or not scoring.every_row:
+        return [pa.array(column) for column in scores]
+    padded = np.zeros((len(scores), len(prepared.kept)), scores.dtype)
+    padded[:, prepared.kept] = scores
+    return [pa.array(column, mask=~prepared.kept) for column in padded]

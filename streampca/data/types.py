@@ -1,0 +1,156 @@
+"""What each Arrow type can be to PCA, and how its values become floats."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import types as is_
+
+
+class Kind(Enum):
+    NUMBER = "numbers"
+    TEXT = "text"
+    TIME = "dates or times"
+    VECTOR = "lists of numbers"
+    STRUCT = "structs"  # its fields are columns of their own
+    NULL = "only nulls"
+    OTHER = "other values"
+
+
+@dataclass(frozen=True)
+class Column:
+    path: tuple[str, ...]  # more than one name for a field of a struct
+    type: pa.DataType
+    kind: Kind
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """One file's columns by dotted name. Files with equal schemas share one of these."""
+
+    arrow: pa.Schema
+    index: tuple[str, ...] = ()  # the columns of a pandas index
+    counter: str | None = None  # a named pandas RangeIndex, which only the metadata holds
+
+    @cached_property
+    def _flat(self) -> list[tuple[str, Column]]:
+        flat = [(".".join(column.path), column) for field in self.arrow for column in _flatten(field, ())]
+        return flat + ([(self.counter, Column((), pa.int64(), Kind.NUMBER))] if self.counter else [])
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        return dict(self._flat)
+
+    @cached_property
+    def repeated(self) -> set[str]:
+        return {name for name, column in self._flat if self.columns[name] is not column}
+
+
+def pandas_index(schema: pa.Schema) -> tuple[tuple[str, ...], dict[str, Any] | None]:
+    """The index's columns, and the description of a named RangeIndex if there is one."""
+    try:
+        levels = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
+    except (KeyError, ValueError):
+        return (), None
+    ranges = (level for level in levels if isinstance(level, dict) and isinstance(level.get("name"), str))
+    counter = next((level for level in ranges if level["name"] not in schema.names), None)
+    return tuple(level for level in levels if isinstance(level, str)), counter
+
+
+def _flatten(field: pa.Field, above: tuple[str, ...]) -> Iterator[Column]:
+    column = Column((*above, field.name), field.type, kind_of(field.type))
+    yield column
+    if column.kind is Kind.STRUCT:
+        for child in field.type:
+            yield from _flatten(child, column.path)
+
+
+def plain(type: pa.DataType) -> pa.DataType:
+    """The type without its dictionary encoding or extension."""
+    if isinstance(type, pa.BaseExtensionType):
+        return plain(type.storage_type)
+    return type.value_type if is_.is_dictionary(type) else type
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    if isinstance(array.type, pa.BaseExtensionType):
+        return decoded(array.storage)
+    return array.dictionary_decode() if is_.is_dictionary(array.type) else array
+
+
+def kind_of(type: pa.DataType) -> Kind:
+    if getattr(type, "extension_name", "").startswith("pandas."):  # periods and intervals
+        return Kind.TIME
+    type = plain(type)
+    if is_.is_floating(type) or is_.is_integer(type) or is_.is_decimal(type) or is_.is_boolean(type):
+        return Kind.NUMBER
+    if is_.is_string(type) or is_.is_large_string(type) or is_.is_string_view(type):
+        return Kind.TEXT
+    if is_.is_fixed_size_binary(type) and type.byte_width == 16:  # a UUID
+        return Kind.TEXT
+    if is_.is_temporal(type):
+        return Kind.TIME
+    if is_.is_null(type) or (is_list(type) and is_.is_null(type.value_type)):
+        return Kind.NULL
+    if is_spark_vector(type) or (is_list(type) and kind_of(element_type(type)) is Kind.NUMBER):
+        return Kind.VECTOR
+    return Kind.STRUCT if is_.is_struct(type) else Kind.OTHER
+
+
+def is_list(type: pa.DataType) -> bool:
+    return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType)
+
+
+def is_spark_vector(type: pa.DataType) -> bool:
+    return is_.is_struct(type) and [field.name for field in type] == ["type", "size", "indices", "values"]
+
+
+def element_type(type: pa.DataType) -> pa.DataType:
+    """The type of a vector's numbers, through any fixed inner dimensions; a scalar's own type."""
+    type = plain(type)
+    if is_spark_vector(type):
+        type = type.field("values").type
+    if is_list(type):
+        type = type.value_type
+    while is_.is_fixed_size_list(type):
+        type = type.value_type
+    return plain(type)
+
+
+def is_whole(type: pa.DataType) -> bool:
+    type = plain(type)
+    return bool(is_.is_integer(type) or (is_.is_decimal(type) and type.scale == 0))
+
+
+def is_single(type: pa.DataType) -> bool:
+    return element_type(type) in (pa.float32(), pa.float16(), pa.null())
+
+
+def floats(array: pa.Array) -> pa.Array:
+    """As float32 or float64, whichever holds the values."""
+    array = decoded(array)
+    if array.type in (pa.float64(), pa.float32()):
+        return array
+    return array.cast(pa.float32() if is_.is_float16(array.type) else pa.float64(), safe=False)
+
+
+def to_numpy(array: pa.Array) -> NDArray[Any]:
+    """A null becomes NaN. The result may be a read-only view."""
+    return floats(array).to_numpy(zero_copy_only=False)
+
+
+def to_matrix(columns: list[pa.Array]) -> NDArray[Any]:
+    """Scalar columns side by side, converted in one call that holds no Python lock."""
+    first = columns[0].type
+    if not (is_.is_integer(first) or is_.is_float64(first) or is_.is_float32(first)) or any(
+        column.type != first for column in columns
+    ):
+        columns = [floats(column) for column in columns]
+    batch = pa.RecordBatch.from_arrays(columns, names=[""] * len(columns))
+    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))

@@ -1,0 +1,1 @@
+"""All that knows Dask: the fold, the map, the memory budget and clusters."""

@@ -1,0 +1,110 @@
+"""Turns a memory limit into a block size and a number of concurrent tasks, before any row is read."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from streampca.core.blocks import PENDING_BYTES
+from streampca.data import paths
+from streampca.data.footers import Footer
+from streampca.data.reader import LOCAL_BUFFER, REMOTE_BUFFER
+from streampca.data.recipe import Recipe
+from streampca.data.scores import GROUP_BYTES
+from streampca.errors import ResourceError, size
+
+MB = 2**20
+FAN_IN = 4  # of the tree of merges
+LIBRARIES = 70 * MB  # Dask and SciPy are imported after the budget is set
+TASK_SLACK = 24 * MB  # what allocators and the BLAS hold for one thread
+GRAPH_BYTES = 4_000  # per task
+BLOCK_BYTES = 6 * MB  # about a core's share of the last cache
+BLOCK_ROWS = (4096, 131_072)  # with fewer, adding up d × d products would rival making them
+MOST_BLOCK_BYTES = 256 * MB
+LEAST_BLOCK_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Demand:
+    """The memory that one pass needs, in bytes, as a function of its block size."""
+
+    tasks: int
+    values: int  # in all the rows to be read
+    ideal_rows: int
+    per_row: int  # of a block, in all its copies
+    per_task: int
+    prefetch: int  # per task, to fetch a remote row group at once
+    summary: int  # 0 for a pass that makes none
+    afterwards: int  # for the solve
+
+
+@dataclass(frozen=True)
+class Budget:
+    workers: int
+    block_rows: int
+    threads: int  # per task, for decoding and the BLAS
+    prefetch: bool
+    peak: int  # the estimate, in bytes
+
+
+def demand_of(
+    footers: Iterable[Footer],
+    recipe: Recipe,
+    tasks: int,
+    *,
+    summary_rows: int = 0,
+    labels: Sequence[str] = (),
+    components: int = 0,
+) -> Demand:
+    """For a fit whose summaries have `summary_rows` rows, or for scoring `components`."""
+    width = recipe.width * (2 if recipe.missing == "mean" and summary_rows else 1)
+    lengths = [source.length or 1 for source in recipe.sources] + [1] * (
+        len(recipe.columns) - len(recipe.sources)
+    )
+    pages = prefetch = rows = longest = label_row = 0
+    largest: dict[tuple[int, str | None], int] = {}
+    for footer in footers:
+        rows += footer.rows
+        for group_rows, group_bytes in zip(footer.group_rows, footer.group_bytes, strict=True):
+            longest = max(longest, group_rows)
+            label_row = max(label_row, group_bytes // max(group_rows, 1) if labels else 0)
+            kind = (footer.page_bytes, paths.protocol(footer.file.path))
+            largest[kind] = max(largest.get(kind, 0), group_bytes)
+    for (page, protocol), group_bytes in largest.items():
+        buffer = REMOTE_BUFFER if protocol else LOCAL_BUFFER
+        by_column = sum(min(page + buffer, 24 * longest * length) for length in lengths)
+        held = min(3 * group_bytes, by_column + len(labels) * min(page + buffer, 3 * group_bytes))
+        pages = max(pages, held + 20_000 * len(lengths))
+        prefetch = max(prefetch, group_bytes if protocol else 0)
+
+    summary = 8 * width * min(width, summary_rows)
+    own = 4 * summary + min(PENDING_BYTES, 32 * summary) if summary_rows else 3 * GROUP_BYTES
+    ideal = min(max(BLOCK_BYTES // (8 * width), BLOCK_ROWS[0]), BLOCK_ROWS[1])
+    per_row = 8 * (5 * width + 3 * components) + 3 * label_row + 64 * len(labels)
+    ideal = max(min(ideal, MOST_BLOCK_BYTES // (8 * width + label_row), rows), LEAST_BLOCK_ROWS)
+    return Demand(
+        tasks, rows * width, ideal, per_row, pages + own + TASK_SLACK, prefetch, summary, 8 * summary
+    )
+
+
+def fit_budget(demand: Demand, cores: int, limit: int, used: int) -> Budget:
+    """Prefers smaller blocks, down to a quarter of the ideal, to fewer tasks at once."""
+    base = used + LIBRARIES + GRAPH_BYTES * demand.tasks
+    depth = math.ceil(math.log(max(demand.tasks, 1), FAN_IN))
+    for workers in range(max(1, min(cores, demand.tasks)), 0, -1):
+        waiting = min(demand.tasks, (FAN_IN - 1) * depth + FAN_IN * workers) * demand.summary
+        room = (limit - base - waiting) // workers - demand.per_task
+        least = max(demand.ideal_rows // 4, LEAST_BLOCK_ROWS) if workers > 1 else LEAST_BLOCK_ROWS
+        rows = max(min(demand.ideal_rows, room // demand.per_row), least)
+        prefetch = demand.prefetch if rows * demand.per_row + demand.prefetch <= room else 0
+        running = waiting + workers * (demand.per_task + rows * demand.per_row + prefetch)
+        peak = base + max(running, demand.afterwards)
+        if peak <= limit:
+            return Budget(workers, rows, max(1, cores // workers), prefetch > 0, peak)
+    cause = (
+        "summaries of this many features" if demand.afterwards > demand.per_task else "reading these files"
+    )
+    raise ResourceError(
+        f"This run needs about {size(peak)} of memory, mostly for "
+        f"{'the interpreter' if base > peak - base else cause}, and the limit is {size(limit)}. "
+        f"Raise `memory` (--memory {math.ceil(peak * 1.05 / 1e6)}MB), or use fewer columns."
+    )

@@ -1,0 +1,1 @@
+"""Settings, the plan that they lead to, and the commands that carry it out."""

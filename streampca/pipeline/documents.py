@@ -1,0 +1,193 @@
+"""YAML as people type it. Scalars stay text, so `no`, `007` and `1.10` mean what their setting needs."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from streampca.errors import SettingsError
+
+MOST_BYTES = 4 * 2**20
+MOST_DEPTH = 20
+MOST_NODES = 250_000  # with aliases expanded
+
+Place = tuple[str | int, ...]
+
+# Braces would end a value inside [ ], so those of ${…} are swapped for private characters while parsing.
+_BRACES = re.compile(rb"\$\{([^{}\n]*)\}")
+_VARIABLE = re.compile(r"(\$?)\$[{\ue000](\w+)(?::-([^}\ue001]*))?[}\ue001]")
+_NULLS = ("", "~", "null", "Null", "NULL")
+_QUOTE = "A value that starts with * ! > | & % or @, or a Windows path, needs single quotes."
+
+
+class Plain(str):
+    """A scalar written without quotes. Where a setting has no type of its own, it may be a number."""
+
+
+@dataclass
+class Document:
+    value: Any
+    origins: dict[Place, str] = field(default_factory=dict)  # where each key was written
+
+    def origin(self, place: Place) -> str:
+        known = (place[:depth] for depth in range(len(place), -1, -1))
+        return next((self.origins[each] for each in known if each in self.origins), "Settings")
+
+    def override(self, setting: str, value: Any, origin: str) -> None:
+        *sections, key = place = tuple(setting.split("."))
+        mapping = self.value
+        for section in sections:
+            mapping[section] = mapping = (
+                dict(mapping[section]) if isinstance(mapping.get(section), dict) else {}
+            )
+        mapping[key] = value
+        self.origins = {each: where for each, where in self.origins.items() if each[: len(place)] != place}
+        self.origins[place] = origin
+        for depth in range(1, len(place)):
+            self.origins.setdefault(place[:depth], origin)
+
+
+def load(path: str | os.PathLike[str]) -> Document:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise SettingsError(f"Could not read {path}: {error.strerror}.") from error
+    if content.startswith(b"PAR1"):
+        raise SettingsError(
+            f"{path} is Parquet, not YAML. To fit it directly, use `streampca fit {path} -o STORE`."
+        )
+    document = parse(content, os.fspath(path))
+    document.value = {} if document.value is None else document.value
+    if not isinstance(document.value, dict):
+        raise SettingsError(f"{path} must hold `key: value` settings, with a space after each colon.")
+    return document
+
+
+def parse(content: bytes, source: str, lines: bool = True) -> Document:
+    if len(content) > MOST_BYTES:
+        raise SettingsError(f"{source} is larger than the limit of {MOST_BYTES // 2**20} MiB for settings.")
+    content = _BRACES.sub("$\ue000\\1\ue001".encode(), content)
+    builder = _Builder(yaml.parse(content, getattr(yaml, "CBaseLoader", yaml.BaseLoader)), source, lines)
+    try:
+        return Document(builder.document(), builder.origins)
+    except yaml.MarkedYAMLError as error:
+        problem = " ".join(filter(None, [error.context, error.problem]))  # no excerpt: it may hold a secret
+        where = builder.where(error.problem_mark)
+        raise SettingsError(
+            f"{where}: this is not valid YAML ({problem}). Indent with spaces. {_QUOTE}"
+        ) from None
+    except yaml.YAMLError:
+        raise SettingsError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def typed(value: Any) -> Any:
+    """Reads plain scalars as YAML 1.2 does, for options that are handed to other libraries."""
+    if isinstance(value, dict):
+        return {str(key): typed(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [typed(each) for each in value]
+    if not isinstance(value, Plain):
+        return value
+    if value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    if re.fullmatch(r"[+-]?(0|[1-9]\d*)", value):
+        return int(value)
+    return float(value) if re.fullmatch(r"[+-]?\d*\.\d+([eE][+-]?\d+)?", value) else str(value)
+
+
+class _Builder:
+    """Builds from the parser's events, so that a limit stops it before the work is done."""
+
+    def __init__(self, events: Iterator[Any], source: str, lines: bool) -> None:
+        self.events, self.source, self.lines = events, source, lines
+        self.origins: dict[Place, str] = {(): source}
+        self.anchors: dict[str, tuple[Any, int, int]] = {}  # value, nodes, depth
+        self.nodes = self.deepest = 0
+
+    def where(self, mark: Any) -> str:
+        return f"{self.source}, line {mark.line + 1}" if mark and self.lines else self.source
+
+    def _refuse(self, event: Any, problem: str) -> SettingsError:
+        return SettingsError(f"{self.where(event.start_mark)}: {problem}")
+
+    def document(self) -> Any:
+        value = None
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent) and (found := self._node(event, ())) is not None:
+                if value is not None:
+                    raise self._refuse(event, "a second YAML document starts here. Keep one per file.")
+                value = found
+        return value
+
+    def _count(self, event: Any, nodes: int, depth: int) -> None:
+        self.nodes, self.deepest = self.nodes + nodes, max(self.deepest, depth)
+        if depth > MOST_DEPTH:
+            raise self._refuse(event, f"settings are nested deeper than the limit of {MOST_DEPTH} levels.")
+        if self.nodes > MOST_NODES:
+            raise self._refuse(
+                event, f"more than the limit of {MOST_NODES:,} values, counting aliases in full."
+            )
+
+    def _node(self, event: Any, place: Place) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise self._refuse(event, f"*{event.anchor} is not a known alias. {_QUOTE}")
+            value, nodes, depth = self.anchors[event.anchor]
+            self._count(event, nodes, len(place) + depth)
+            return value
+        if event.tag and event.tag != "tag:yaml.org,2002:str":
+            raise self._refuse(event, f"YAML tags are not allowed. {_QUOTE}")
+        nodes_before, deepest_before, self.deepest = self.nodes, self.deepest, 0
+        self._count(event, 1, len(place))
+        if isinstance(event, yaml.ScalarEvent):
+            value = self._scalar(event)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._node(item, (*place, index)) for index, item in enumerate(self._inside())]
+        else:
+            value = self._mapping(place)
+        if event.anchor:
+            self.anchors[event.anchor] = value, self.nodes - nodes_before, self.deepest - len(place)
+        self.deepest = max(self.deepest, deepest_before)
+        return value
+
+    def _inside(self) -> Iterator[Any]:
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield event
+
+    def _mapping(self, place: Place) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        for event in self._inside():
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self._refuse(event, "a key must be a plain name.")
+            if (key := self._expand(event)) in own:
+                raise self._refuse(
+                    event, f"the key {key!r} is repeated. It first stands at {self.origins[*place, key]}."
+                )
+            self.origins[*place, key] = self.where(event.start_mark)
+            own[key] = self._node(next(self.events), (*place, key))
+        inherited = own.pop("<<") if isinstance(own.get("<<"), dict) else {}
+        return inherited | own
+
+    def _scalar(self, event: Any) -> str | None:
+        text = self._expand(event)
+        if event.style or event.tag:
+            return text
+        return None if text in _NULLS else Plain(text)
+
+    def _expand(self, event: Any) -> str:
+        def substitute(match: re.Match[str]) -> str:
+            escaped, name, default = match.groups()
+            if escaped:
+                return match[0][1:]
+            if (value := os.environ.get(name) or default) is None:
+                remedy = f"Set it, or give a default as ${{{name}:-value}}."
+                raise self._refuse(event, f"the environment variable {name} is unset or empty. {remedy}")
+            return value
+
+        if "$" not in event.value:
+            return event.value
+        return _VARIABLE.sub(substitute, event.value).replace("\ue000", "{").replace("\ue001", "}")

@@ -1,0 +1,108 @@
+"""Settings from files and flags. Flags beat files, and every mistake is named with its line."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar, get_args
+
+from pydantic import ValidationError
+
+from streampca.data import paths
+from streampca.errors import SettingsError, suggest
+from streampca.pipeline import documents
+from streampca.pipeline.documents import Document, Place
+from streampca.pipeline.settings import Config, Pipeline, Section
+
+S = TypeVar("S", bound=Section)
+PathLike = str | os.PathLike[str]
+
+MOST_PROBLEMS = 4
+
+
+def load_pipeline(
+    source: PathLike | Mapping[str, Any], overrides: Mapping[str, Any] = {}, assignments: Sequence[str] = ()
+) -> Pipeline:
+    """From a YAML file or a mapping, then `overrides` by dotted name, then `section.key=value` texts."""
+    document = _document(source)
+    if not isinstance(source, Mapping):
+        _anchor_paths(document, os.path.dirname(os.path.abspath(os.path.expanduser(source))))
+    for setting, value in overrides.items():
+        document.override(setting, value, "Options")
+    for assignment in assignments:
+        setting, equals, text = assignment.partition("=")
+        if not equals:
+            raise SettingsError(
+                f"--set takes section.key=value, such as model.components=5, not {assignment!r}."
+            )
+        origin = f"--set {setting}"
+        document.override(
+            setting.strip(), documents.parse(os.fsencode(text), origin, lines=False).value, origin
+        )
+    _anchor_paths(document, ".")
+    return _validate(Pipeline, document)
+
+
+def load_config(source: PathLike | Mapping[str, Any] | None = None, **flags: Any) -> Config:
+    document = _document(source or {})
+    for name, value in flags.items():
+        if value is not None:
+            document.override(name, value, f"--{name}")
+    return _validate(Config, document)
+
+
+def _document(source: PathLike | Mapping[str, Any]) -> Document:
+    return Document(dict(source)) if isinstance(source, Mapping) else documents.load(source)
+
+
+def _anchor_paths(document: Document, base: str) -> None:
+    def anchored(path: Any) -> Any:
+        if isinstance(path, list | tuple):
+            return [anchored(each) for each in path]
+        return paths.absolute(path, base) if path and isinstance(path, str | os.PathLike) else path or None
+
+    for name in ("input", "output"):
+        if isinstance(section := document.value.get(name), Mapping) and "path" in section:
+            document.value[name] = {**section, "path": anchored(section["path"])}
+
+
+def _validate(kind: type[S], document: Document) -> S:
+    try:
+        return kind.model_validate(document.value)
+    except ValidationError as error:
+        # A misspelt key also leaves the right one missing, so it is the only thing worth saying.
+        problems = [each for each in error.errors() if each["type"] == "extra_forbidden"] or error.errors()
+        messages = [
+            f"{document.origin(each['loc'])}: {_describe(kind, each)}" for each in problems[:MOST_PROBLEMS]
+        ]
+        raise SettingsError(" ".join(messages)) from None
+
+
+def _describe(kind: type[Section], problem: Any) -> str:
+    place: Place = problem["loc"]
+    setting = ".".join(part for part in place if isinstance(part, str))
+    if problem["type"] == "extra_forbidden":
+        every = list(_settings(kind))
+        siblings = [each[-1] for each in every if each[:-1] == place[:-1]]
+        elsewhere = [".".join(each) for each in every if each[-1] == place[-1]]
+        hint = f"It belongs at `{elsewhere[0]}`." if elsewhere else suggest(str(place[-1]), siblings)
+        return f"`{setting}` is not a setting. {hint}"
+    if problem["type"] == "missing":
+        return f"`{setting}{'.path' if len(place) == 1 and kind is Pipeline else ''}` is required."
+    if problem["type"] == "model_type":
+        keys = [each[-1] for each in _settings(kind) if each[:-1] == place]
+        return f"`{setting}` takes keys of its own, such as `{keys[0]}: …`, indented under it."
+    text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable")[0]
+    is_showable = isinstance(problem["input"], str | int | float) and place[0] not in (
+        "storage_options",
+        "cluster",
+    )
+    found = f", not {str(problem['input'])[:80]!r}" if is_showable else ""
+    return f"`{setting}` {text[0].lower()}{text[1:]}{found}."
+
+
+def _settings(kind: type[Section]) -> Iterator[tuple[str, ...]]:
+    for name, field in kind.model_fields.items():
+        key = field.alias or name
+        yield (key,)
+        for option in get_args(field.annotation) or [field.annotation]:
+            if isinstance(option, type) and issubclass(option, Section):
+                yield from ((key, *inner) for inner in _settings(option))

@@ -1,0 +1,121 @@
+"""What a command reports: the document that `--json` prints."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from streampca.core.model import TOLERANCE, Model, component_names
+from streampca.data.recipe import Recipe
+from streampca.errors import count, some
+from streampca.store import tables
+from streampca.store.store import Snapshot
+
+Status = Literal["published", "unchanged", "planned"]
+
+STRONGEST = 5
+DOMINANT_SHARE = 0.9
+NO_FILES = {"added": 0, "changed": 0, "removed": 0, "read": 0}
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status
+    store: str
+    version: int | None
+    rows: int
+    features: int
+    components: int | None
+    method: str
+    files: dict[str, int]
+    columns: dict[str, Any]  # `features`, `labels`, and `left_out` with reasons
+    rows_dropped: int = 0
+    rows_filtered: int = 0
+    rows_unscored: int = 0
+    paths: dict[str, str | None] = field(default_factory=dict)
+    drift: dict[str, Any] | None = None
+    variance: list[dict[str, Any]] = field(default_factory=list)  # of the retained components
+    strongest: dict[str, dict[str, float]] = field(default_factory=dict)  # loadings, by component
+    constant: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # files, with reasons
+    notes: list[str] = field(default_factory=list)
+    store_bytes: int = 0
+    plan: dict[str, Any] | None = None
+
+
+def columns_of(recipe: Recipe, labels: list[str], left_out: dict[str, str]) -> dict[str, Any]:
+    features = [
+        name
+        for source in recipe.sources
+        for name in (
+            [f"{source.column}[0..{source.length - 1}]"]
+            if source.length
+            else [f.name for f in source.features]
+        )
+    ]
+    return {"features": features, "labels": labels, "left_out": left_out}
+
+
+def describe(snapshot: Snapshot, store_bytes: int) -> Result:
+    version, state, model = snapshot.version, snapshot.state, snapshot.model
+    names = state.recipe.names
+    strongest = np.argsort(-np.abs(model.axes).round(9), axis=0, kind="stable")[:STRONGEST]
+    constant = [names[index] for index in np.flatnonzero(model.sdev == 0)]
+    return Result(
+        "published",
+        snapshot.store.path,
+        version.number,
+        version.rows,
+        version.features,
+        version.components,
+        version.method,
+        version.files,
+        columns_of(state.recipe, state.labels, state.left_out),
+        rows_dropped=state.tally.get("dropped", 0),
+        rows_filtered=state.tally.get("filtered", 0),
+        rows_unscored=state.rows_unscored or 0,
+        paths=snapshot.paths,
+        drift=version.drift,
+        variance=tables.variance(model).slice(0, model.components).drop_columns("retained").to_pylist(),
+        strongest={
+            component: {names[row]: float(model.axes[row, column]) for row in strongest[:, column]}
+            for column, component in enumerate(component_names(model.components))
+        },
+        constant=constant,
+        notes=state.notes
+        + _model_notes(model, names, constant, version.method)
+        + tally_notes(state.tally, state.recipe),
+        store_bytes=store_bytes,
+    )
+
+
+def tally_notes(tally: dict[str, int], recipe: Recipe) -> list[str]:
+    notes = []
+    kinds = [
+        (key.partition(":")[0], key.partition(":")[2], number) for key, number in tally.items() if number
+    ]
+    if gaps := [f"{name} ({number:,})" for kind, name, number in kinds if kind == "missing"]:
+        notes.append(
+            f"Missing values{' were filled with the mean' * (recipe.missing == 'mean')}: {some(gaps)}."
+        )
+    for kind, name, number in kinds:
+        if kind == "unlisted":
+            notes.append(
+                f"In {count(number, 'row')}, {name} has a value that `one_hot` does not list, so its features are all 0."
+            )
+    return notes
+
+
+def _model_notes(model: Model, names: list[str], constant: list[str], method: str) -> list[str]:
+    notes = [f"Constant features: {some(constant)}."] if constant else []
+    variances = model.sdev**2
+    if len(names) > 1 and (model.scales == 1).all() and variances.max() > DOMINANT_SHARE * variances.sum():
+        notes.append(
+            f"{names[variances.argmax()]} alone holds {variances.max() / variances.sum():.1%} of the variance. "
+            "If the features have different units, use `scale: true` (--scale)."
+        )
+    if method == "gram" and model.gram_error > TOLERANCE:
+        notes.append(
+            "`method: gram` may have lost accuracy in the smallest retained components; `auto` would not."
+        )
+    return notes

@@ -1,0 +1,121 @@
+"""The kinds of value that settings take, in the spellings that people use."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
+
+from streampca.core.model import Components
+from streampca.data.filters import ORDERINGS
+
+OPERATORS = ("==", "!=", *ORDERINGS, "in", "not in")
+_SYNONYMS = {"=": "==", "<>": "!=", "is": "==", "is not": "!="}
+_SECONDS = {
+    "ms": 1e-3,
+    "s": 1,
+    "sec": 1,
+    "second": 1,
+    "m": 60,
+    "min": 60,
+    "minute": 60,
+    "h": 3_600,
+    "hr": 3_600,
+}
+_SECONDS |= {"hour": 3_600, "d": 86_400, "day": 86_400, "w": 604_800, "week": 604_800}
+_AMOUNT = r"(\d+\.?\d*(?:e\+?\d{1,2})?|\.\d+)\s*([a-z]*)\s*"
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if value is None or isinstance(value, dict | list) else str(value)
+
+
+def _list(value: Any) -> list[Any]:
+    return (
+        []
+        if value is None
+        else [_text(each) for each in (value if isinstance(value, list | tuple) else [value])]
+    )
+
+
+def _share(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"[\d.]+\s*%", value):
+        return float(value[:-1]) / 100
+    return value
+
+
+def _components(value: Any) -> Components:
+    text = str(_share(value)).strip().lower()
+    if text == "all":
+        return "all"
+    if re.fullmatch(r"\d+", text) and int(text) > 0:
+        return int(text)
+    if re.fullmatch(r"\d*\.\d+(e-\d+)?|\de-\d+", text) and 0 < float(text) <= 1:
+        return float(text)
+    raise ValueError("should be a count such as 10, a share of variance such as 0.95 or 95%, or all")
+
+
+def _duration(value: Any) -> float:
+    text = str(value).strip().lower()
+    parts = re.findall(_AMOUNT, text) if re.fullmatch(f"(?>{_AMOUNT})+", text) else []
+    units = [_SECONDS.get(unit) or _SECONDS.get(unit.removesuffix("s") or "s") for _, unit in parts]
+    if not parts or None in units:
+        raise ValueError("should be a duration such as 90s, 10m, 2h or 1d")
+    return sum(float(number) * (unit or 0) for (number, _), unit in zip(parts, units, strict=True))
+
+
+def _bytes(value: Any) -> int:
+    match = re.fullmatch(_AMOUNT, str(value).strip().lower())
+    unit = re.fullmatch(r"([kmgt]?)(i?)b?", match[2]) if match else None
+    if not match or not unit or (not unit[1] and float(match[1]) < 1e6):
+        raise ValueError("should be a size with a unit, such as 4GB, 4 GiB or 500MB")
+    return max(1, int(float(match[1]) * (1024 if unit[2] else 1000) ** " kmgt".index(unit[1] or " ")))
+
+
+def _conditions(value: Any) -> list[tuple[str, str, list[str | None]]]:
+    is_one = isinstance(value, list | tuple) and value and isinstance(value[0], str)
+    conditions = []
+    for each in [value] if is_one or not isinstance(value, list | tuple | None) else value or []:
+        if not isinstance(each, list | tuple) or len(each) != 3 or not isinstance(_text(each[0]), str):
+            raise ValueError('should be a list of [column, operator, value], such as [[status, "==", ok]]')
+        operator = " ".join(str(each[1]).lower().split())
+        operator, values = _SYNONYMS.get(operator, operator), [None] if each[2] is None else _list(each[2])
+        if operator not in OPERATORS:
+            raise ValueError(f"has the operator {each[1]!r}, which is not one of {', '.join(OPERATORS)}")
+        if not all(isinstance(one, str | None) for one in values):
+            raise ValueError(f"should compare {each[0]!r} with plain values")
+        if "in" not in operator and (len(values) != 1 or (operator in ORDERINGS and None in values)):
+            raise ValueError(f"should compare {each[0]!r} {operator} with one value; for several, use `in`")
+        conditions.append((_text(each[0]), operator, values))
+    return conditions
+
+
+def _schema(*options: dict[str, Any]) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": list(options)})
+
+
+_SCALAR: dict[str, Any] = {"type": ["string", "number", "boolean"]}
+_TRIPLE = {"type": "array", "minItems": 3, "maxItems": 3}
+
+Name = Annotated[str, BeforeValidator(_text)]
+Names = Annotated[list[str], BeforeValidator(_list), _schema(_SCALAR, {"type": "array", "items": _SCALAR})]
+Share = Annotated[
+    float, BeforeValidator(_share), _schema({"type": "number", "minimum": 0}, {"type": "string"})
+]
+Duration = Annotated[float, BeforeValidator(_duration), _schema({"type": ["string", "number"]})]
+Bytes = Annotated[int, BeforeValidator(_bytes), _schema({"type": ["string", "integer"]})]
+Conditions = Annotated[
+    list[tuple[str, str, list[str | None]]],
+    BeforeValidator(_conditions),
+    _schema({"type": "array", "items": _TRIPLE}, _TRIPLE),
+]
+ComponentChoice = Annotated[
+    Any,
+    PlainValidator(_components),
+    _schema(
+        {"type": "integer", "minimum": 1},
+        {"type": "number", "exclusiveMinimum": 0, "maximum": 1},
+        {"type": "string", "pattern": r"^(all|[\d.]+ ?%|\$\{.*\})$"},
+    ),
+]

@@ -1,0 +1,113 @@
+"""Commands on the versions of a store, and the retry that every writer shares."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from itertools import count
+from typing import Any, TypeVar
+
+from streampca.core.drift import follow
+from streampca.errors import StoreError, StreampcaError
+from streampca.pipeline.result import NO_FILES, Result, describe
+from streampca.store import prune as pruning
+from streampca.store.log import Commit, LostRace, Version, now
+from streampca.store.store import Snapshot, Store
+
+T = TypeVar("T")
+
+MOST_RACES = 100
+
+
+def on_top_of_the_log(store: Store, attempt: Callable[[Commit | None], T]) -> T:
+    """Tries again whenever another writer commits first. Its prune may also be why an attempt failed."""
+    for races in count():
+        head = store.log.head()
+        try:
+            return attempt(head)
+        except LostRace:
+            pass
+        except StreampcaError:
+            if store.log.head() == head:
+                raise
+        if races == MOST_RACES:
+            break
+    raise StoreError(
+        f"Other writers committed to {store.path} {MOST_RACES} times during this run. Run it again."
+    )
+
+
+def publish(store: Store, head: Commit | None, version: Version) -> Commit:
+    commit = Commit(
+        version.entry, version, head.oldest if head else 1, (head.store_bytes if head else 0) + version.bytes
+    )
+    store.log.append(commit)
+    return commit
+
+
+def show(store: Store, number: int | None = None) -> Result:
+    head = store.head()
+    return describe(store.open(number, head), head.store_bytes)
+
+
+def history(store: Store) -> dict[str, Any]:
+    head = store.head()
+    found = {
+        (version := store.log.read(number).version).number: version for number in range(1, head.number + 1)
+    }
+    versions = [
+        {"version": number, "current": number == head.version.number, "pruned": number < head.oldest}
+        | {key: value for key, value in asdict(version).items() if key not in ("number", "entry")}
+        for number, version in found.items()
+    ]
+    return {
+        "store": store.path,
+        "version": head.version.number,
+        "store_bytes": head.store_bytes,
+        "versions": versions,
+    }
+
+
+def rollback(store: Store, number: int) -> Result:
+    def attempt(head: Commit | None) -> Result:
+        head = head or store.head()
+        target, current = store.open(number, head), store.open(head=head)
+        result = describe(target, head.store_bytes)  # also proves that the version is whole
+        if target.version.folder == current.version.folder:
+            return replace(describe(current, head.store_bytes), status="unchanged", files=NO_FILES)
+        files, drift = _difference(current, target)
+        version = replace(
+            target.version, number=current.version.number + 1, entry=head.number + 1, time=now()
+        )
+        version = replace(version, action="rollback", restores=number, files=files, drift=drift, bytes=0)
+        publish(store, head, version)
+        return replace(result, version=version.number, files=files, drift=drift)
+
+    result = on_top_of_the_log(store, attempt)
+    store.repair_latest()
+    return result
+
+
+def _difference(current: Snapshot, target: Snapshot) -> tuple[dict[str, int], dict[str, Any] | None]:
+    after = {m.file.real: m.file.fingerprint for m in target.members if m.weight is not None}
+    try:
+        before = {m.file.real: m.file.fingerprint for m in current.members if m.weight is not None}
+        _, drift = follow(current.model, current.state.recipe.names, target.model, target.state.recipe.names)
+    except StoreError:  # a damaged version is a good reason to roll back
+        return NO_FILES | {"total": len(after)}, None
+    changed = sum(before[real] != after[real] for real in before.keys() & after.keys())
+    files = {
+        "added": len(after.keys() - before.keys()),
+        "changed": changed,
+        "removed": len(before.keys() - after.keys()),
+    }
+    return NO_FILES | files | {"total": len(after)}, asdict(drift)
+
+
+def prune(store: Store, keep: int, dry_run: bool = False) -> pruning.Pruning:
+    def attempt(head: Commit | None) -> pruning.Pruning:
+        head = head or store.head()
+        plan = pruning.plan_prune(store, head, keep)
+        if not dry_run:
+            pruning.prune(store, head, plan)
+        return plan
+
+    return on_top_of_the_log(store, attempt)

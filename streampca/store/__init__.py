@@ -1,0 +1,1 @@
+"""Versions: the commit log, stored summaries and the tables of a model."""

@@ -1,0 +1,119 @@
+"""The commit log. Whoever creates the next numbered entry has committed; there are no locks."""
+
+import json
+import re
+import uuid
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from streampca.data import paths
+from streampca.data.storage import FileSystem, explained
+from streampca.errors import StoreError
+from streampca.store import codec
+
+FORMAT = 1
+_ENTRY = re.compile(r"(\d{10})\.json")
+CREATE_ATTEMPTS = 3
+
+
+class LostRace(Exception):
+    """Another writer committed first."""
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    entry: int  # the log entry that published it
+    folder: str  # within the store; a rollback shares the folder of the version that it restores
+    action: str
+    rows: int
+    features: int
+    components: int
+    method: str
+    files: dict[str, int]
+    drift: dict[str, Any] | None
+    bytes: int  # what it added to the store
+    restores: int | None = None
+    time: str = field(default_factory=now)
+
+
+@dataclass(frozen=True)
+class Commit:
+    """The whole state of the store after a publication or a prune."""
+
+    number: int
+    version: Version
+    oldest: int  # versions before this one are pruned
+    store_bytes: int
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+@dataclass(frozen=True)
+class Log:
+    system: FileSystem
+    folder: str
+
+    def head(self) -> Commit | None:
+        with explained(StoreError, f"list {self.folder}"):
+            names = [paths.name(entry.path) for entry in self.system.children(self.folder)]
+        numbers = [int(match[1]) for name in names if (match := _ENTRY.fullmatch(name))]
+        return self.read(max(numbers)) if numbers else None
+
+    def read(self, number: int) -> Commit:
+        path = self._path(number)
+        with explained(StoreError, f"read the log entry {path}"):
+            content = self.system.read(path)
+        try:
+            if (found := json.loads(content)["format"]) > FORMAT:
+                raise StoreError(
+                    f"{paths.parent(self.folder)} is in store format {found}, and this streampca reads up to "
+                    f"format {FORMAT}. A newer release wrote it: upgrade streampca."
+                )
+            document = codec.decode_json(content)
+            del document["format"]
+            return Commit(version=Version(**document.pop("version")), **document)
+        except codec.DAMAGE as error:
+            raise StoreError(
+                f"The log entry {path} is damaged ({error}). Restore it from a backup; "
+                "if it is the newest, deleting it returns the store to the entry before."
+            ) from error
+
+    def find(self, number: int) -> Version:
+        """Version n is at entry n, or later by the number of prunes before it."""
+        place = number
+        while (version := self.read(place).version).number < number:
+            place += number - version.number
+        return version
+
+    def append(self, commit: Commit) -> None:
+        path, content = self._path(commit.number), codec.encode_json({"format": FORMAT, **asdict(commit)})
+        for attempts_left in reversed(range(CREATE_ATTEMPTS)):
+            try:
+                return self.system.create(path, content)
+            except OSError as error:
+                # The reply may have been lost, or a retry may have met its own object: the entry decides.
+                if (found := self.peek(commit.number)) == content:
+                    return None
+                if found is not None:
+                    raise LostRace from None
+                if not attempts_left:
+                    raise StoreError(f"Could not write {path}: {error.strerror or error}.") from error
+        return None
+
+    def peek(self, number: int) -> bytes | None:
+        """None only if the entry is certainly absent."""
+        with (
+            explained(StoreError, f"tell whether {self._path(number)} was written"),
+            suppress(FileNotFoundError),
+        ):
+            return self.system.read(self._path(number))
+        return None
+
+    def _path(self, number: int) -> str:
+        return f"{self.folder}/{number:010d}.json"

@@ -1,0 +1,193 @@
+"""A store: immutable files under unique names, and a log that says which of them are current."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from streampca.core.model import Model
+from streampca.core.summary import Summary
+from streampca.data import paths
+from streampca.data.disk import temporary_beside
+from streampca.data.listing import STORE_MARKER
+from streampca.data.storage import FileSystem, Storage, explained
+from streampca.errors import SettingsError, StoreError, some
+from streampca.store import codec, state, tables
+from streampca.store.log import Commit, Log, Version
+from streampca.store.state import Member, State
+
+T = TypeVar("T")
+
+_REFIT = "Fit again with --full-refresh, or restore it from a backup."
+_ROLL_BACK = "Restore it from a backup, or `rollback` to an earlier version."
+
+
+@dataclass(frozen=True)
+class Store:
+    path: str
+    storage: Storage
+
+    @property
+    def system(self) -> FileSystem:
+        return self.storage.at(self.path)
+
+    @property
+    def log(self) -> Log:
+        return Log(self.system, f"{self.path}/log")
+
+    def head(self) -> Commit:
+        if (head := self.log.head()) is None:
+            raise StoreError(
+                f"There is no model at {self.path}. Make one with `streampca fit` or `streampca run`."
+            )
+        return head
+
+    def open(self, number: int | None = None, head: Commit | None = None) -> "Snapshot":
+        """The current version, or an earlier one."""
+        head = head or self.head()
+        if number in (None, head.version.number):
+            return Snapshot(self, head.version)
+        if not head.oldest <= number <= head.version.number:
+            was = "was pruned" if 0 < number < head.oldest else "does not exist"
+            raise SettingsError(
+                f"Version {number} {was}: {self.path} holds versions {head.oldest} to {head.version.number}."
+            )
+        return Snapshot(self, self.log.find(number))
+
+    def check_is_ours(self) -> bool:
+        """Whether the store exists yet. Refuses a place that holds anything else."""
+        with explained(StoreError, f"list {self.path}"):
+            if (entry := self.system.stat(self.path)) and not entry.is_folder and entry.size:
+                raise StoreError(f"The output {self.path} is a file. Name a new or empty folder.")
+            names = [paths.name(entry.path) for entry in self.system.children(self.path)]
+        others = [name for name in names if not name.startswith(".") and name != "lost+found"]
+        if others and STORE_MARKER not in names and not self.system.stat(f"{self.path}/{STORE_MARKER}"):
+            raise StoreError(
+                f"The output folder {self.path} is not a streampca store, and holds other things: "
+                f"{some(sorted(others))}. Name a new or empty folder."
+            )
+        return bool(others)
+
+    def create(self) -> None:
+        """Marks the folder as a store, and makes sure that two writers cannot both create one name."""
+        if self.check_is_ours() and self.log.head():
+            return
+        marker, content = f"{self.path}/{STORE_MARKER}", b"This folder is a streampca store.\n"
+        with explained(StoreError, f"create the store {self.path}"):
+            with suppress(FileExistsError):
+                self.system.create(marker, content)
+            try:
+                self.system.create(marker, content)
+            except FileExistsError:
+                return
+        raise StoreError(
+            f"The server behind {self.path} ignores conditional writes, so two runs could overwrite each "
+            "other's commits. Put the store on a server that honours them, or on a disk."
+        )
+
+    def write(self, name: str, content: bytes) -> None:
+        with (
+            explained(StoreError, f"write {self.path}/{name}"),
+            self.system.writing(f"{self.path}/{name}") as file,
+        ):
+            file.write(content)
+
+    def read(self, name: str, decode: Callable[[bytes], T], remedy: str = _ROLL_BACK) -> T:
+        path = f"{self.path}/{name}"
+        with explained(StoreError, f"read {path}"):
+            try:
+                content = self.system.read(path)
+            except FileNotFoundError as error:
+                raise StoreError(f"The store has lost {path}. {remedy}") from error
+        try:
+            return decode(content)
+        except codec.DAMAGE as error:
+            raise StoreError(f"{path} is damaged ({' '.join(str(error).split())}). {remedy}") from error
+
+    def read_summary(self, name: str) -> Summary:
+        return self.read(name, codec.decode_summary, _REFIT)
+
+    def write_summary(self, name: str, summary: Summary) -> None:
+        self.write(name, codec.encode_summary(summary))
+
+    def summary_folder(self, entry: int) -> str:
+        """Summaries are filed under the log entry that they were made for.
+
+        Once that entry exists, no run can come to depend on one that no version lists. That is what
+        lets a prune work beside a run.
+        """
+        return f"summaries/{entry:010d}"
+
+    def sizes(self, folder: str = "") -> dict[str, int]:
+        """Of the files below a folder of the store, by their names within the store."""
+        with explained(StoreError, f"list {self.path}/{folder}"):
+            found = self.system.walk(f"{self.path}/{folder}".rstrip("/"), lambda name: name != "latest")
+            return {entry.path[len(self.path) + 1 :]: entry.size for entry in found if not entry.is_folder}
+
+    @contextmanager
+    def drafting(self, entry: int) -> Iterator[str]:
+        """A new version's folder, which is removed if the block fails without having committed it."""
+        folder = f"versions/{entry:06d}-{uuid.uuid4().hex[:12]}"
+        try:
+            yield folder
+        except BaseException:
+            with suppress(OSError, StoreError):
+                if folder.encode() not in (self.log.peek(entry) or b""):
+                    self.system.remove([f"{self.path}/{folder}"])
+            raise
+
+    def write_version(
+        self, folder: str, new: State, members: list[Member], total: Summary, model: Model
+    ) -> None:
+        for name, table in tables.build(model, new.recipe, new.tally).items():
+            self.write(f"{folder}/{name}.parquet", codec.encode_table(table, use_dictionary=False))
+        self.write(f"{folder}/state/state.json", state.encode_state(new))
+        self.write(f"{folder}/state/files.parquet", state.encode_members(members))
+        self.write(f"{folder}/state/model.parquet", codec.encode_model(model))
+        self.write_summary(f"{folder}/state/total.parquet", total)
+
+    def repair_latest(self) -> None:
+        """Points `latest` at the current version, and again if the log moved meanwhile."""
+        link = f"{self.path}/latest"
+        while self.system.is_local and (head := self.log.head()):
+            if os.path.islink(link) and os.readlink(link) == head.version.folder:
+                return
+            temporary = temporary_beside(link)
+            with explained(StoreError, f"point {link} at version {head.version.number}, which is published"):
+                if os.path.isdir(link) and not os.path.islink(link):  # as some ways of copying leave it
+                    self.system.remove([link])
+                os.symlink(head.version.folder, temporary, target_is_directory=True)
+                os.replace(temporary, link)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One version, read as it is needed."""
+
+    store: Store
+    version: Version
+
+    @cached_property
+    def state(self) -> State:
+        return self.store.read(f"{self.version.folder}/state/state.json", state.decode_state)
+
+    @cached_property
+    def members(self) -> list[Member]:
+        return self.store.read(f"{self.version.folder}/state/files.parquet", state.decode_members)
+
+    @cached_property
+    def model(self) -> Model:
+        return self.store.read(f"{self.version.folder}/state/model.parquet", codec.decode_model)
+
+    @property
+    def total_name(self) -> str:
+        return f"{self.version.folder}/state/total.parquet"
+
+    @property
+    def paths(self) -> dict[str, str | None]:
+        folder = f"{self.store.path}/{self.version.folder}"
+        scores = None if self.state.rows_unscored is None else f"{folder}/scores"
+        return {**{name: f"{folder}/{name}.parquet" for name in tables.NAMES}, "scores": scores}
