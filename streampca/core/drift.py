@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.core.choosing import TIE
 from streampca.core.factors import Array, compress
-from streampca.core.model import TIE, Model
+from streampca.core.model import Model
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streampca.core import spectrum
+from streampca.core.choosing import TIE, Components, choose
 from streampca.core.factors import Array
 from streampca.core.summary import Summary
 from streampca.errors import DataError, count
 
-Components = int | float | Literal["all"]
-
-TIE = 1e-9
 TOLERANCE = 1e-9  # the relative error that a retained variance may have
 
 
@@ -35,7 +33,9 @@ class Model:
     shift: Array  # the mean is shift + residual
     residual: Array
     sdev: Array
+    spread: Array  # like sdev, but about zero if the model is not centred
     scales: Array  # what each feature is divided by
+    effective_rows: float  # the row count, or what unequal weights make of it
     centred: bool
     whitened: bool
     gram_error: float  # the largest relative error that a Gram matrix leaves in a retained variance
@@ -56,8 +56,8 @@ class Model:
     def projection(self) -> Array:
         """Features × components, with scaling and whitening folded in."""
         retained = self.variances[: self.components]
-        spread = np.sqrt(retained) if self.whitened else np.ones_like(retained)
-        gain = np.divide(1, spread, out=np.zeros_like(spread), where=retained > 0)
+        lengths = np.sqrt(retained) if self.whitened else np.ones_like(retained)
+        gain = np.divide(1, lengths, out=np.zeros_like(lengths), where=retained > 0)
         return self.axes / self.scales[:, None] * gain
 
     def deviations(self, values: NDArray[Any], gaps: bool = False) -> Array:
@@ -74,6 +74,15 @@ class Model:
     def project(self, deviations: Array) -> Array:
         """Rows × components, each component contiguous."""
         return (self.projection.T @ deviations.T).T
+
+    def reconstruct(self, scores: NDArray[Any]) -> Array:
+        """The rows that scores stand for, undoing whitening, scaling and centring."""
+        lengths = np.sqrt(self.variances[: self.components]) if self.whitened else 1.0
+        rows = ((self.axes * lengths * self.scales[:, None]) @ scores.T).T
+        if self.centred:
+            rows += self.residual
+            rows += self.shift
+        return rows
 
 
 def solve(summary: Summary, options: Options) -> Model:
@@ -94,9 +103,10 @@ def solve(summary: Summary, options: Options) -> Model:
     scales = np.where(varying & options.scale, np.sqrt(squares / divisor), 1.0)
     total = float((squares / scales**2).sum())
     known = min(width, max(summary.rows, int(summary.weight) if options.counts else 0))
+    effective_rows = summary.weight if options.counts else summary.weight**2 / summary.squared_weight
 
     def wanted(values: Array) -> int:
-        return min(_choose(options.components, values, total), known)
+        return min(choose(options.components, values, total, int(varying.sum()), effective_rows), known)
 
     values, errors = np.zeros(width), np.zeros(width)
     found = np.zeros((width, 0))
@@ -113,13 +123,15 @@ def solve(summary: Summary, options: Options) -> Model:
         found[varying] = solved.axes[:, : found.shape[1]]
     kept = wanted(values)
     return Model(
-        axes=_oriented(_completed(found, kept, varying)),
+        axes=oriented(_completed(found, kept, varying)),
         variances=values[:known] / divisor,
         total_variance=total / divisor,
         shift=shift,
         residual=residual,
         sdev=np.sqrt(scatter / divisor),
+        spread=np.sqrt(squares / divisor),
         scales=scales,
+        effective_rows=effective_rows,
         centred=options.center,
         whitened=options.whiten,
         gram_error=float(errors[:kept].max()),
@@ -142,14 +154,6 @@ def _divisor(summary: Summary, options: Options) -> float:
     return divisor
 
 
-def _choose(components: Components, values: Array, total: float) -> int:
-    if components == "all":
-        return len(values)
-    if isinstance(components, int):
-        return components
-    return int((np.cumsum(values)[:-1] < (components - TIE) * total).sum()) + 1
-
-
 def _completed(axes: Array, kept: int, varying: NDArray[np.bool_]) -> Array:
     """Adds orthonormal directions of no variance, up to `kept`: constant features, then any others."""
     constant = np.flatnonzero(~varying)[: kept - axes.shape[1]]
@@ -162,7 +166,7 @@ def _completed(axes: Array, kept: int, varying: NDArray[np.bool_]) -> Array:
     return axes
 
 
-def _oriented(axes: Array) -> Array:
+def oriented(axes: Array) -> Array:
     """Makes each component's largest loading positive; a tie goes to the first."""
     sizes = np.abs(axes)
     leading = (sizes >= sizes.max(axis=0) - TIE).argmax(axis=0)

@@ -20,7 +20,7 @@ READING: dict[str, Any] = {"coerce_int96_timestamp_unit": "us", "page_checksum_v
 # The most that decoding one column holds at once: a page, packed and unpacked, and its dictionary.
 # A footer does not give page sizes, so they go by writer. Others may make one page of a whole chunk.
 PAGE_BYTES = dict.fromkeys(
-    ["parquet-cpp", "parquet-mr", "parquet-rs", "Polars", "impala", "delta-rs"], 3 * 2**20
+    ["parquet-cpp", "parquet-mr", "parquet-rs", "Polars", "impala", "delta-rs"], 4 * 2**20
 )
 PAGE_BYTES["DuckDB"] = 220 * 2**20
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Generator
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any, NoReturn
 
 import numpy as np
@@ -69,30 +68,25 @@ class _Preparation:
         return Prepared(self.rows, Block(values, weights, self.tally), self.kept, has_gaps)
 
     def _features(self) -> NDArray[Any]:
-        parts = []
-        for (step, is_scalar), run in groupby(self.recipe.sources, lambda s: (s.step, s.length is None)):
-            sources = list(run)
-            if step == "one_hot":
-                parts += [self._one_hot(source) for source in sources]
-                continue
-            found = [self._scalars([s.column for s in sources])] if is_scalar else map(self._vector, sources)
-            for values in found:
-                first = sum(part.shape[1] for part in parts)
-                parts.append(values if step == "none" else self._logarithm(values, step, first))
+        parts: list[NDArray[Any]] = []
+        for source, columns in self.recipe.runs:
+            if source.categories:
+                values = self._one_hot(source)
+            else:
+                values = self._vector(source) if source.length else self._scalars(columns)
+                if source.step != "none":
+                    values = self._logarithm(values, source.step, sum(part.shape[1] for part in parts))
+            parts.append(values)
         return parts[0] if len(parts) == 1 else np.concatenate([part.T for part in parts]).T
 
     def _passing(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self.kept is None else _select(values, self.kept)
 
-    def _scalars(self, names: list[str]) -> NDArray[Any]:
-        decoded, keys = self.rows.columns, self.rows.footer.file.keys
-        columns = [decoded[n] if n in decoded and n not in keys else self.rows.column(n) for n in names]
-        if not len(self.rows):
-            return np.empty((0, len(names)))
+    def _scalars(self, names: tuple[str, ...]) -> NDArray[Any]:
         try:
-            return self._passing(types.to_matrix(columns))
+            return self._passing(types.to_matrix(self.rows.select(names)))
         except pa.ArrowInvalid as error:
-            key = next(name for name in names if name in keys)
+            key = next(name for name in names if name in self.rows.footer.file.keys)
             raise DataError(
                 f"The partition key {key!r} of {self.rows.footer.file.path} is not a number."
             ) from error
@@ -128,7 +122,7 @@ class _Preparation:
         return function(values, dtype=np.float64)
 
     def _weights(self, name: str) -> NDArray[np.float64]:
-        weights = self._scalars([name])[:, 0].astype(np.float64)
+        weights = self._scalars((name,))[:, 0].astype(np.float64)
         if (wrong := (weights < 0) | np.isinf(weights)).any():
             row = int(wrong.argmax())
             self._fail(name, row, f"the weight {weights[row]:g}", "Weights must be finite and at least 0.")

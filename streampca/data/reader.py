@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streampca.data import footers
+from streampca.data import footers, types
 from streampca.data.footers import Footer
 from streampca.data.storage import Storage
 
@@ -45,7 +45,7 @@ class Rows:
     """A block as it was decoded."""
 
     footer: Footer
-    columns: dict[str, pa.Array]
+    batch: pa.RecordBatch
     numbers: range  # of these rows in their file
 
     def __len__(self) -> int:
@@ -57,7 +57,22 @@ class Rows:
             return pa.repeat(pa.scalar(keys[name], pa.string()), len(self))
         if name == self.footer.schema.counter and (counter := self.footer.counter):
             return pa.array(counter[0] + counter[1] * np.arange(self.numbers.start, self.numbers.stop))
-        return self.columns[name] if name in self.columns else pa.nulls(len(self))
+        if not (column := self.footer.schema.columns.get(name)):
+            return pa.nulls(len(self))
+        array = self.batch.column(column.path[0])
+        for field in column.path[1:]:
+            array = array.flatten()[
+                array.type.get_field_index(field)
+            ]  # unlike `field`, keeps the struct's nulls
+        return array
+
+    def select(self, names: tuple[str, ...]) -> pa.RecordBatch:
+        """Columns of one type that converts to floats in bulk. Usually they are that as they were read."""
+        if self.footer.schema.are_uniform(names) and not any(key in names for key in self.footer.file.keys):
+            return self.batch if tuple(self.batch.schema.names) == names else self.batch.select(names)
+        return pa.RecordBatch.from_arrays(
+            [types.floats(self.column(name)) for name in names], names=list(names)
+        )
 
 
 def split(footer: Footer, rows: int) -> list[Piece]:
@@ -84,7 +99,7 @@ def read(
     """Yields the piece in order. Rows in row groups that `skip` rules out are tallied as filtered."""
     footer, file = piece.footer, piece.footer.file
     columns = footer.schema.columns
-    wanted = {name: columns[name].path for name in names if name in columns and columns[name].path}
+    wanted = [name for name in dict.fromkeys(names) if name in columns and columns[name].path]
     system = how.storage.at(file.path)
     buffer = LOCAL_BUFFER if system.is_local else 0 if how.prefetch else REMOTE_BUFFER
     with footers.reading(file, how.storage):
@@ -105,22 +120,8 @@ def read(
                             pre_buffer=not buffer,
                             **footers.READING,
                         )
-                    for batch in parquet.iter_batches(how.block_rows, [group], list(wanted), how.threads):
-                        yield Rows(footer, _by_name(batch, wanted), range(first, first + batch.num_rows))
+                    for batch in parquet.iter_batches(how.block_rows, [group], wanted, how.threads):
+                        yield Rows(footer, batch, range(first, first + batch.num_rows))
                         first += batch.num_rows
                 first = end
         footers.check_unchanged(file, how.storage)
-
-
-def _by_name(batch: pa.RecordBatch, wanted: dict[str, tuple[str, ...]]) -> dict[str, pa.Array]:
-    top = dict(zip(batch.schema.names, batch.columns, strict=True))
-    return {
-        name: top[path[0]] if len(path) == 1 else _field(top[path[0]], path[1:])
-        for name, path in wanted.items()
-    }
-
-
-def _field(array: pa.Array, path: tuple[str, ...]) -> pa.Array:
-    for name in path:
-        array = array.flatten()[array.type.get_field_index(name)]  # unlike `field`, keeps the struct's nulls
-    return array

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from streampca.data.filters import Condition
@@ -64,6 +65,13 @@ class Recipe:
         """Every column that a fit reads."""
         names = [source.column for source in self.sources] + [each.column for each in self.conditions]
         return list(dict.fromkeys(names + ([self.weights] if self.weights else [])))
+
+    @cached_property
+    def runs(self) -> list[tuple[Source, tuple[str, ...]]]:
+        """Neighbouring scalar columns with one step, which are converted together, and the first of each run."""
+        alike = groupby(self.sources, lambda each: each if each.length or each.categories else each.step)
+        runs = (list(sources) for _, sources in alike)
+        return [(run[0], tuple(source.column for source in run)) for run in runs]
 
     def for_new_rows(self) -> "Recipe":
         """Without what only selects and weighs the training rows."""

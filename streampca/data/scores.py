@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from streampca.core.model import Model, component_names
 from streampca.data import partitions, paths, types
 from streampca.data.catalog import Catalog
+from streampca.data.labels import common_type, labels_of
 from streampca.data.listing import File
 from streampca.data.prepare import Prepared, read_prepared
 from streampca.data.reader import Piece, Reading
@@ -73,28 +74,6 @@ class Layout:
         )
 
 
-def common_type(candidates: Sequence[pa.DataType]) -> pa.DataType:
-    """A type that holds a label's values from every file, unchanged. Text is the last resort."""
-    distinct = list(dict.fromkeys(type for type in candidates if not pa.types.is_null(type)))
-    if len(distinct) < 2:
-        type = distinct[0] if distinct else pa.null()
-        # A narrow index overflows when blocks with different dictionaries are joined.
-        return (
-            pa.dictionary(pa.int32(), type.value_type, type.ordered) if pa.types.is_dictionary(type) else type
-        )
-    plain = [types.plain(type) for type in distinct]
-    if (
-        all(pa.types.is_timestamp(type) and type.tz for type in plain)
-        and len({type.tz for type in plain}) > 1
-    ):
-        plain = [pa.timestamp(type.unit, "UTC") for type in plain]
-    try:
-        schemas = [pa.schema([("label", type)]) for type in plain]
-        return pa.unify_schemas(schemas, promote_options="permissive")[0].type
-    except pa.ArrowException:
-        return pa.large_string()
-
-
 def stems(inputs: Iterable[Sequence[File]], first: int = 0) -> dict[str, str]:
     """The start of a name for each file's scores, by real path.
 
@@ -146,7 +125,9 @@ def write_scores(
         skipped: Counter[str] = Counter()
         for prepared in read_prepared(target.piece, scoring.recipe, how, skipped, labels):
             batch = pa.RecordBatch.from_arrays(
-                _labels(scoring, prepared) + _scores(scoring, prepared), schema=schema
+                labels_of(prepared.rows, scoring.layout.labels, None if scoring.every_row else prepared.kept)
+                + _scores(scoring, prepared),
+                schema=schema,
             )
             tally.update(prepared.block.tally, written=batch.num_rows)
             advance(len(prepared.rows))
@@ -180,28 +161,6 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]
             group, size = [], 0
     if group:
         yield group
-
-
-def _labels(scoring: Scoring, prepared: Prepared) -> list[pa.Array]:
-    columns = []
-    for field in scoring.layout.labels:
-        array = prepared.rows.column(field.name)
-        if prepared.kept is not None and not scoring.every_row:
-            array = array.filter(pa.array(prepared.kept))
-        try:
-            if array.type != field.type:
-                array = (
-                    pa.nulls(len(array), field.type)
-                    if pa.types.is_null(array.type)
-                    else array.cast(field.type)
-                )
-        except pa.ArrowException as error:
-            raise DataError(
-                f"Column {field.name!r} of {prepared.rows.footer.file.path} is of type {array.type}, which does "
-                f"not fit the {field.type} of other files. Rewrite it, or leave it out with `keep` or `exclude`."
-            ) from error
-        columns.append(array)
-    return columns
 
 
 def _scores(scoring: Scoring, prepared: Prepared) -> list[pa.Array]:

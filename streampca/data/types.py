@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,13 @@ class Schema:
     @cached_property
     def repeated(self) -> set[str]:
         return {name for name, column in self._flat if self.columns[name] is not column}
+
+    @lru_cache(maxsize=64)  # noqa: B019  it is asked for every block, and a schema is small
+    def are_uniform(self, names: tuple[str, ...]) -> bool:
+        """Whether these are all top-level columns of one integer or float type."""
+        found = [self.columns.get(name) for name in names]
+        type, *others = {column.type if column and len(column.path) == 1 else pa.null() for column in found}
+        return not others and bool(is_.is_integer(type) or type in (pa.float64(), pa.float32()))
 
 
 def pandas_index(schema: pa.Schema) -> tuple[tuple[str, ...], dict[str, Any] | None]:
@@ -145,12 +152,6 @@ def to_numpy(array: pa.Array) -> NDArray[Any]:
     return floats(array).to_numpy(zero_copy_only=False)
 
 
-def to_matrix(columns: list[pa.Array]) -> NDArray[Any]:
+def to_matrix(batch: pa.RecordBatch) -> NDArray[Any]:
     """Scalar columns side by side, converted in one call that holds no Python lock."""
-    first = columns[0].type
-    if not (is_.is_integer(first) or is_.is_float64(first) or is_.is_float32(first)) or any(
-        column.type != first for column in columns
-    ):
-        columns = [floats(column) for column in columns]
-    batch = pa.RecordBatch.from_arrays(columns, names=[""] * len(columns))
     return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))

@@ -1,6 +1,6 @@
 """A pipeline says what to compute; a config says where."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -8,7 +8,7 @@ from streampca.core.model import Options
 from streampca.data.choice import Wishes
 from streampca.data.filters import Condition
 from streampca.pipeline.documents import typed
-from streampca.pipeline.values import Bytes, ComponentChoice, Conditions, Duration, Name, Names, Share
+from streampca.pipeline.values import Bytes, ComponentChoice, Conditions, Duration, Name, Names, Share, Switch
 
 
 class Section(BaseModel):
@@ -55,10 +55,15 @@ class Input(Section):
 
 
 class ModelSettings(Section):
-    components: ComponentChoice = Field(10, description="A count, a share of the variance, or `all`.")
+    components: ComponentChoice = Field(
+        10, description="A count, a share of the variance, `all`, `kaiser` or `mle`."
+    )
     center: bool = Field(True, description="Subtract each feature's mean.")
     scale: bool = Field(False, description="Divide each feature by its standard deviation.")
     whiten: bool = Field(False, description="Give every component's scores a variance of 1.")
+    varimax: bool = Field(
+        False, description="Also give rotated loadings and scores, which are easier to name."
+    )
     method: Literal["auto", "gram", "tsqr"] = Field(
         "auto", description="`auto` is the cheapest that is exact."
     )
@@ -90,9 +95,22 @@ class Refit(Section):
     max_drift: Share | None = Field(None, ge=0, description="Stop if `drift.distance` is above this.")
 
 
+class OutlierSettings(Section):
+    confidence: Share = Field(
+        0.99, gt=0, lt=1, description="The share of ordinary rows that are not flagged."
+    )
+
+
 class Output(Section):
     path: Name = Field(min_length=1, description="The store.")
     scores: bool = Field(True, description="Write the scores of the fitted rows with each version.")
+    layout: Literal["columns", "vector"] = Field(
+        "columns", description="A column per score, or one list column."
+    )
+    outliers: Annotated[OutlierSettings | None, Switch] = Field(
+        None, description="Add t2, q, outlier and blame."
+    )
+    report: bool = Field(False, description="Write report.html with each version.")
     keep_versions: int | None = Field(
         None, ge=1, description="After a run, delete all but this many versions."
     )

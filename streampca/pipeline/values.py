@@ -1,11 +1,11 @@
 """The kinds of value that settings take, in the spellings that people use."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
 
-from streampca.core.model import Components
+from streampca.core.choosing import Components
 from streampca.data.filters import ORDERINGS
 
 OPERATORS = ("==", "!=", *ORDERINGS, "in", "not in")
@@ -47,13 +47,15 @@ def _share(value: Any) -> Any:
 
 def _components(value: Any) -> Components:
     text = str(_share(value)).strip().lower()
-    if text == "all":
-        return "all"
+    if text in ("all", "kaiser", "mle"):
+        return cast(Components, text)
     if re.fullmatch(r"\d+", text) and int(text) > 0:
         return int(text)
     if re.fullmatch(r"\d*\.\d+(e-\d+)?|\de-\d+", text) and 0 < float(text) <= 1:
         return float(text)
-    raise ValueError("should be a count such as 10, a share of variance such as 0.95 or 95%, or all")
+    raise ValueError(
+        "should be a count such as 10, a share of variance such as 0.95 or 95%, all, kaiser or mle"
+    )
 
 
 def _duration(value: Any) -> float:
@@ -91,6 +93,11 @@ def _conditions(value: Any) -> list[tuple[str, str, list[str | None]]]:
     return conditions
 
 
+def _switch(value: Any) -> Any:
+    switched: dict[str, Any] = {"true": {}, "yes": {}, "on": {}, "false": None, "no": None, "off": None}
+    return switched.get(str(value).lower(), value)
+
+
 def _schema(*options: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema({"anyOf": list(options)})
 
@@ -116,6 +123,9 @@ ComponentChoice = Annotated[
     _schema(
         {"type": "integer", "minimum": 1},
         {"type": "number", "exclusiveMinimum": 0, "maximum": 1},
-        {"type": "string", "pattern": r"^(all|[\d.]+ ?%|\$\{.*\})$"},
+        {"type": "string", "pattern": r"^(all|kaiser|mle|[\d.]+ ?%|\$\{.*\})$"},
     ),
 ]
+
+# `true` stands for a section with its defaults, and `false` for none.
+Switch = BeforeValidator(_switch, json_schema_input_type=bool | dict[str, float | str])

@@ -1,0 +1,53 @@
+"""Labels reach the scores unchanged, in one type across files."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streampca.data import types
+from streampca.data.reader import Rows
+from streampca.errors import DataError
+
+
+def common_type(candidates: Sequence[pa.DataType]) -> pa.DataType:
+    """A type that holds a label's values from every file, unchanged. Text is the last resort."""
+    distinct = list(dict.fromkeys(type for type in candidates if not pa.types.is_null(type)))
+    if len(distinct) < 2:
+        type = distinct[0] if distinct else pa.null()
+        # A narrow index overflows when blocks with different dictionaries are joined.
+        return (
+            pa.dictionary(pa.int32(), type.value_type, type.ordered) if pa.types.is_dictionary(type) else type
+        )
+    plain = [types.plain(type) for type in distinct]
+    if (
+        all(pa.types.is_timestamp(type) and type.tz for type in plain)
+        and len({type.tz for type in plain}) > 1
+    ):
+        plain = [pa.timestamp(type.unit, "UTC") for type in plain]
+    try:
+        schemas = [pa.schema([("label", type)]) for type in plain]
+        return pa.unify_schemas(schemas, promote_options="permissive")[0].type
+    except pa.ArrowException:
+        return pa.large_string()
+
+
+def labels_of(rows: Rows, schema: pa.Schema, kept: NDArray[np.bool_] | None) -> list[pa.Array]:
+    columns = []
+    for field in schema:
+        array = rows.column(field.name)
+        try:
+            if array.type != field.type:
+                array = (
+                    pa.nulls(len(array), field.type)
+                    if pa.types.is_null(array.type)
+                    else array.cast(field.type)
+                )
+        except pa.ArrowException as error:
+            raise DataError(
+                f"Column {field.name!r} of {rows.footer.file.path} is of type {array.type}, which does not "
+                f"fit the {field.type} of other files. Rewrite it, or leave it out with `keep` or `exclude`."
+            ) from error
+        columns.append(array if kept is None else array.filter(pa.array(kept)))
+    return columns
