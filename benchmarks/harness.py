@@ -74,9 +74,7 @@ class Case:
             if status:
                 errors.seek(0)
                 sys.exit(f"{self.name} failed:\n{errors.read()}")
-        self.runs.append(
-            (seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), self.error(output))
-        )
+        self.runs.append((seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), self.error(output)))
 
     def error(self, output):
         """The largest relative error of a retained variance."""
@@ -92,9 +90,7 @@ def streampca(*arguments):
 
 
 def fit(name, data, *flags, truth="drop", **options):
-    return Case(
-        name, streampca("fit", data.path, "-o", STORE, "--json", *flags), data.truth.get(truth), **options
-    )
+    return Case(name, streampca("fit", data.path, "-o", STORE, "--json", *flags), data.truth.get(truth), **options)
 
 
 def peer(name, function, data, *rest, components=10, within="peers"):

@@ -63,9 +63,7 @@ def refit():
             check=True,
             capture_output=True,
         )
-        stored, read = (
-            sum(file.stat().st_size for file in path.rglob("*.parquet")) for path in (template, data.path)
-        )
+        stored, read = (sum(file.stat().st_size for file in path.rglob("*.parquet")) for path in (template, data.path))
         print(f"\n{name}: a store of {stored / 1e6:.1f} MB, beside {read / 1e6:,.0f} MB of data")
         return lambda: (
             shutil.rmtree(STORE, ignore_errors=True),
@@ -112,10 +110,7 @@ def untidy():
 
 
 def growth():
-    sets = {
-        f"{files:,} files of 200 × 20": dataset(files=files, rows=200, columns=20)
-        for files in (5_000, 50_000)
-    }
+    sets = {f"{files:,} files of 200 × 20": dataset(files=files, rows=200, columns=20) for files in (5_000, 50_000)}
     compare("Ten times the files", *(fit(name, data, "--no-scores") for name, data in sets.items()), rounds=1)
     sets = {f"{rows * 4:,} × 1,000": dataset(files=4, rows=rows, columns=1_000) for rows in (10_000, 100_000)}
     compare("Ten times the rows", *(fit(name, data, "--no-scores") for name, data in sets.items()), rounds=1)

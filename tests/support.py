@@ -80,9 +80,7 @@ def call(*arguments):
 
 def spawn(*arguments, **options):
     """As a process of its own."""
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options
-    )
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
     return Outcome(done.returncode, done.stdout, done.stderr)
 
 

@@ -49,18 +49,14 @@ def run(pipeline: str, assignments: Paths, **flags: Any) -> Any:
 
 @cli.command()
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-@click.option(
-    "-o", "--output", required=True, metavar="STORE", help="The folder for the model and its scores."
-)
+@click.option("-o", "--output", required=True, metavar="STORE", help="The folder for the model and its scores.")
 @click.option("-k", "--components", metavar="K", help="A count, a share such as 0.95, or all.  [default: 10]")
 @click.option("--scale", is_flag=True, help="Divide each feature by its standard deviation.")
 @click.option("--whiten", is_flag=True, help="Give every component's scores a variance of 1.")
 @click.option("--columns", multiple=True, metavar="NAME", help="A feature, or a pattern of them. Repeatable.")
 @click.option("--exclude", multiple=True, metavar="NAME", help="A column to leave out. Repeatable.")
 @options.keep
-@click.option(
-    "--missing", type=click.Choice(["error", "drop", "mean"]), help="For null and NaN.  [default: error]"
-)
+@click.option("--missing", type=click.Choice(["error", "drop", "mean"]), help="For null and NaN.  [default: error]")
 @click.option("--method", type=click.Choice(["auto", "gram", "tsqr"]), help="[default: auto]")
 @click.option("--no-scores", is_flag=True, help="Write the model only.")
 @options.assignments
@@ -101,9 +97,7 @@ def _run(
     from streampca.pipeline.request import Request
 
     pipeline = load_pipeline(source, overrides, assignments)
-    return refit.run(
-        Request(pipeline, full_refresh=flags["full_refresh"], accept=flags["accept"]), runner, dry_run
-    )
+    return refit.run(Request(pipeline, full_refresh=flags["full_refresh"], accept=flags["accept"]), runner, dry_run)
 
 
 @cli.command()
@@ -152,9 +146,7 @@ def forget(store: str, paths: Paths, **flags: Any) -> Any:
 @click.option("-o", "--output", required=True, metavar="DIR", help="The folder for the scores.")
 @options.version
 @options.keep
-@click.option(
-    "--vanished", type=click.Choice(["keep", "delete"]), help="For the scores of a file that has gone."
-)
+@click.option("--vanished", type=click.Choice(["keep", "delete"]), help="For the scores of a file that has gone.")
 @options.dry_run
 @reporting(display.transformed)
 @computing
@@ -172,9 +164,7 @@ def transform(
     from streampca.pipeline.transform import transform
     from streampca.store.store import Store
 
-    return transform(
-        Store(absolute(store), runner.storage).open(number), inputs, output, runner, keep or None, **flags
-    )
+    return transform(Store(absolute(store), runner.storage).open(number), inputs, output, runner, keep or None, **flags)
 
 
 @cli.command()
@@ -217,9 +207,7 @@ def rollback(store: "Store", number: int) -> Any:
 
 @cli.command()
 @click.argument("store")
-@click.option(
-    "--keep-versions", required=True, type=click.IntRange(min=1), metavar="N", help="How many to keep."
-)
+@click.option("--keep-versions", required=True, type=click.IntRange(min=1), metavar="N", help="How many to keep.")
 @options.dry_run
 @reporting(display.pruned)
 @on_a_store
@@ -235,9 +223,7 @@ def prune(store: "Store", keep_versions: int, dry_run: bool) -> Any:
 @cli.command()
 @click.argument("folder", metavar="DIR")
 @reporting(
-    lambda made: click.echo(
-        printable(f"Wrote a pipeline and sample data. Next: streampca run {made['pipeline']}")
-    )
+    lambda made: click.echo(printable(f"Wrote a pipeline and sample data. Next: streampca run {made['pipeline']}"))
 )
 def init(folder: str) -> Any:
     """Write a commented pipeline and sample data to start from."""

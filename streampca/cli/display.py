@@ -52,9 +52,7 @@ def transformed(found: "Transformed") -> None:
     verb = {"published": "Scored", "planned": "Would score", "unchanged": "Unchanged: scored"}[found.status]
     _say(f"{verb} {count(found.rows, 'row')} with version {found.version}\n", bold=True)
     _field("Files", _files(found.files))
-    _field(
-        "Rows", f"{found.rows_unscored:,} have missing values, and so null scores" * bool(found.rows_unscored)
-    )
+    _field("Rows", f"{found.rows_unscored:,} have missing values, and so null scores" * bool(found.rows_unscored))
     _columns(found.columns, found.skipped)
     _field("Output", found.paths["scores"])
     _notes(found.notes)
@@ -103,19 +101,13 @@ def _variance(found: "Result") -> None:
         ]
         rows.append([each["component"], *(number.rstrip(".") for number in numbers), loadings])
     if more := found.variance[MOST_COMPONENTS:]:
-        rows.append(
-            ["...", "", "", "", f"{more[-1]['cumulative']:.2%}", f"{len(more):,} more in variance.parquet"]
-        )
+        rows.append(["...", "", "", "", f"{more[-1]['cumulative']:.2%}", f"{len(more):,} more in variance.parquet"])
     _table(rows, "<>>>><")
 
 
 def _plan(found: "Result", plan: dict[str, Any]) -> None:
     outcome = (
-        "would stop at a guard"
-        if plan["guards"]
-        else "would publish"
-        if plan["publishes"]
-        else "has nothing to do"
+        "would stop at a guard" if plan["guards"] else "would publish" if plan["publishes"] else "has nothing to do"
     )
     _say(
         f"Dry run: a run {outcome} ({count(found.rows, 'row')} x {count(found.features, 'feature')})\n",
@@ -127,9 +119,7 @@ def _plan(found: "Result", plan: dict[str, Any]) -> None:
             f"{count(len(plan[name]), 'file')}: {some(plan[name], 3)}" if plan[name] else "",
         )
     if plan["publishes"]:
-        _field(
-            "Kept", f"the stored summaries of {plan['batches_kept']:,} batches" * bool(plan["batches_kept"])
-        )
+        _field("Kept", f"the stored summaries of {plan['batches_kept']:,} batches" * bool(plan["batches_kept"]))
         _field("Method", f"{found.method}: {plan['reason']}")
         _field("Scores", count(plan["files_to_score"], "file") * bool(plan["files_to_score"]))
     if budget := plan["budget"]:

@@ -22,15 +22,9 @@ assignments = click.option(
 )
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and write nothing.")
 accept = click.option("--accept", is_flag=True, help="Publish even if a guard would stop the run.")
-full_refresh = click.option(
-    "--full-refresh", is_flag=True, help="Choose the columns anew and read every file."
-)
-version = click.option(
-    "--version", "number", type=int, metavar="N", help="An earlier version, not the current one."
-)
-keep = click.option(
-    "--keep", multiple=True, metavar="NAME", help="A column to copy beside the scores. Repeatable."
-)
+full_refresh = click.option("--full-refresh", is_flag=True, help="Choose the columns anew and read every file.")
+version = click.option("--version", "number", type=int, metavar="N", help="An earlier version, not the current one.")
+keep = click.option("--keep", multiple=True, metavar="NAME", help="A column to copy beside the scores. Repeatable.")
 
 
 def reporting(show: Callable[[Any], None]) -> Callable[[Command], Command]:
@@ -62,9 +56,7 @@ def computing(command: Command) -> Command:
 
     @config
     @click.option("--workers", metavar="N", help="Local threads.  [default: every usable core]")
-    @click.option(
-        "--memory", metavar="SIZE", help="Peak memory, such as 4GB.  [default: half of what may be used]"
-    )
+    @click.option("--memory", metavar="SIZE", help="Peak memory, such as 4GB.  [default: half of what may be used]")
     @functools.wraps(command)
     def wrapper(config: str | None, workers: str | None, memory: str | None, **arguments: Any) -> Any:
         from streampca.pipeline.loading import load_config
@@ -88,8 +80,6 @@ def on_a_store(command: Command) -> Command:
         from streampca.pipeline.loading import load_config
         from streampca.store.store import Store
 
-        return command(
-            Store(paths.absolute(store), Storage(load_config(config).storage_options)), **arguments
-        )
+        return command(Store(paths.absolute(store), Storage(load_config(config).storage_options)), **arguments)
 
     return wrapper

@@ -19,11 +19,7 @@ def printable(text: object) -> str:
 
 
 def print_json(result: Any) -> None:
-    document = (
-        {field.name: getattr(result, field.name) for field in fields(result)}
-        if is_dataclass(result)
-        else result
-    )
+    document = {field.name: getattr(result, field.name) for field in fields(result)} if is_dataclass(result) else result
     click.echo(json.dumps(document, indent=2, allow_nan=False))
 
 
@@ -48,7 +44,5 @@ def fail(error: BaseException, as_json: bool) -> int:
     click.echo(f"{'Stopped' if stopped else 'Error'}: {printable(message)}", err=True)
     if as_json:
         guards = {"guards": error.guards} if isinstance(error, GuardError) else {}
-        print_json(
-            {"status": "stopped" if stopped else "failed", "error": message, "exit_status": status, **guards}
-        )
+        print_json({"status": "stopped" if stopped else "failed", "error": message, "exit_status": status, **guards})
     return status

@@ -18,9 +18,7 @@ class Drift:
     swaps: list[dict[str, str]]  # components whose place in the order changed
 
 
-def follow(
-    old: Model, old_features: Sequence[str], new: Model, features: Sequence[str]
-) -> tuple[Model, Drift]:
+def follow(old: Model, old_features: Sequence[str], new: Model, features: Sequence[str]) -> tuple[Model, Drift]:
     """The new model with the signs of its matches in the old one, and the drift between them."""
     places = {name: place for place, name in enumerate(dict.fromkeys([*features, *old_features]))}
     before, after = np.zeros((len(places), old.components)), np.zeros((len(places), new.components))

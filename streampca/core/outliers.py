@@ -49,9 +49,7 @@ class Outliers:
         third = np.clip(unbiased * (cubes - 3 * squares / free + 2 / free**2), second**2, second**1.5)
         degrees = second**3 / third**2
         size = rest.sum() * (rows - 1) / free * (rows + 1) / rows * (1 + kept / free)
-        return cls(
-            model, float(t2_limit), float(size * (1 + (chdtri(degrees, 1 - each) - degrees) * third / second))
-        )
+        return cls(model, float(t2_limit), float(size * (1 + (chdtri(degrees, 1 - each) - degrees) * third / second)))
 
     def assess(self, deviations: Array, scores: Array) -> Assessment:
         """From `Model.deviations`, which it overwrites, and `Model.project` of them."""
@@ -83,6 +81,4 @@ class Outliers:
         stiffness = axes**2 @ precisions + np.maximum(1 - (axes**2).sum(axis=1), 0) / noise
         gain = pull**2 / stiffness
         worst = np.argpartition(-gain, min(BLAMED, gain.shape[1]) - 1, axis=1)[:, :BLAMED]
-        return np.take_along_axis(
-            worst, np.argsort(-np.take_along_axis(gain, worst, 1), axis=1, kind="stable"), 1
-        )
+        return np.take_along_axis(worst, np.argsort(-np.take_along_axis(gain, worst, 1), axis=1, kind="stable"), 1)

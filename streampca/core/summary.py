@@ -47,9 +47,7 @@ class Summary:
         if by == 1:
             return self
         matrix = self.matrix * (by if self.form == "gram" else np.sqrt(by))
-        return replace(
-            self, matrix=matrix, weight=self.weight * by, squared_weight=self.squared_weight * by**2
-        )
+        return replace(self, matrix=matrix, weight=self.weight * by, squared_weight=self.squared_weight * by**2)
 
     def __sizeof__(self) -> int:
         return self.matrix.nbytes + 2 * self.shift.nbytes

@@ -58,9 +58,7 @@ class Catalog:
 
     def require(self, name: str, setting: str) -> Entry:
         if name not in self.entries:
-            raise SettingsError(
-                f"`{setting}` names {name!r}, but no input file has it. {suggest(name, self.entries)}"
-            )
+            raise SettingsError(f"`{setting}` names {name!r}, but no input file has it. {suggest(name, self.entries)}")
         return self.entries[name]
 
     def is_label(self, name: str) -> bool:
@@ -101,18 +99,14 @@ class Catalog:
 
     def check(self, recipe: Recipe) -> None:
         """Refuses files that the recipe would misread, before any row is read."""
-        expected = {
-            s.column: Kind.VECTOR if s.length else Kind.NUMBER for s in recipe.sources if not s.categories
-        }
+        expected = {s.column: Kind.VECTOR if s.length else Kind.NUMBER for s in recipe.sources if not s.categories}
         expected |= {recipe.weights: Kind.NUMBER} if recipe.weights else {}
         conditions_only = {each.column for each in recipe.conditions} - {s.column for s in recipe.sources}
         for footer in self.examples:
             path, columns = footer.file.path, footer.schema.columns
             for name in recipe.columns if footer.rows else ():
                 if name in footer.schema.repeated:
-                    raise DataError(
-                        f"{path} has two columns named {name!r}. Rename one, or `exclude` the name."
-                    )
+                    raise DataError(f"{path} has two columns named {name!r}. Rename one, or `exclude` the name.")
                 if name in footer.file.keys:
                     continue
                 if name not in columns:
@@ -141,9 +135,7 @@ class Catalog:
             )
 
     def _appear_together(self, one: str, other: str) -> bool:
-        return any(
-            one in footer.schema.columns and other in footer.schema.columns for footer in self.examples
-        )
+        return any(one in footer.schema.columns and other in footer.schema.columns for footer in self.examples)
 
 
 def _folded(name: str) -> str:

@@ -59,16 +59,12 @@ def choose_sources(catalog: Catalog, wishes: Wishes) -> tuple[Source, ...]:
     return sources
 
 
-def choose_labels(
-    catalog: Catalog, sources: Sequence[Source], wishes: Wishes, keep: Sequence[str] | None
-) -> list[str]:
+def choose_labels(catalog: Catalog, sources: Sequence[Source], wishes: Wishes, keep: Sequence[str] | None) -> list[str]:
     """The columns to copy beside the scores."""
     if keep is not None:
         return _matching(keep, catalog, "keep")
     taken = {source.column for source in sources if not source.categories} | _excluded(catalog, wishes)
-    beside_vector = any(source.length for source in sources) and all(
-        s.length or s.categories for s in sources
-    )
+    beside_vector = any(source.length for source in sources) and all(s.length or s.categories for s in sources)
     return [
         name
         for name, entry in catalog.entries.items()
@@ -108,9 +104,7 @@ def _matching(patterns: Sequence[str], catalog: Catalog, setting: str, strict: b
     for pattern in patterns:
         if pattern in catalog.entries:
             names.append(pattern)
-        elif paths.GLOB.search(pattern) and (
-            found := [n for n in catalog.entries if fnmatchcase(n, pattern)]
-        ):
+        elif paths.GLOB.search(pattern) and (found := [n for n in catalog.entries if fnmatchcase(n, pattern)]):
             names += found
         elif "," in pattern:
             names += _matching([part.strip() for part in pattern.split(",")], catalog, setting, strict)
@@ -168,9 +162,7 @@ def _named_features(catalog: Catalog, wishes: Wishes, excluded: set[str]) -> dic
             is_vector = catalog.entries[name].kind is Kind.VECTOR
             lengths[name] = catalog.vector_length(name) if is_vector else None
             if is_vector and not lengths[name]:
-                raise DataError(
-                    f"The lists in column {name!r} are not all of one length, so they give no features."
-                )
+                raise DataError(f"The lists in column {name!r} are not all of one length, so they give no features.")
     return lengths
 
 
@@ -182,9 +174,7 @@ def _check(sources: tuple[Source, ...], catalog: Catalog, wishes: Wishes) -> Non
             "Name features under `columns` (--columns), or convert them to a numeric type."
         )
     if (width := sum(source.width for source in sources)) > MOST_FEATURES:
-        raise DataError(
-            f"The input has {width:,} features, and the limit is {MOST_FEATURES:,}. Narrow `columns`."
-        )
+        raise DataError(f"The input has {width:,} features, and the limit is {MOST_FEATURES:,}. Narrow `columns`.")
     names = Counter(feature.name for source in sources for feature in source.features)
     if repeated := [name for name, times in names.items() if times > 1]:
         raise SettingsError(f"Two features would both be named {repeated[0]!r}. Leave one out.")
@@ -196,8 +186,4 @@ def _why_not(catalog: Catalog, name: str, wishes: Wishes) -> str:
         return "numbers stored as text"
     if kind is Kind.NUMBER:
         return "an identifier" if catalog.is_label(name) else left_out(catalog, (), wishes)[name]
-    return (
-        "lists that differ in length"
-        if kind is Kind.VECTOR and not catalog.vector_length(name)
-        else kind.value
-    )
+    return "lists that differ in length" if kind is Kind.VECTOR and not catalog.vector_length(name) else kind.value

@@ -63,12 +63,7 @@ class Condition:
     def rules_out(self, footer: Footer, group: pq.RowGroupMetaData) -> bool:
         """Whether the row group's statistics prove that no row passes."""
         column = footer.schema.columns.get(self.column)
-        if (
-            not column
-            or self.column in footer.file.keys
-            or self.operator in _NEGATIONS
-            or None in self.values
-        ):
+        if not column or self.column in footer.file.keys or self.operator in _NEGATIONS or None in self.values:
             return False
         chunks = (group.column(index) for index in range(group.num_columns))
         statistics = next((chunk.statistics for chunk in chunks if chunk.path_in_schema == self.column), None)
@@ -119,6 +114,4 @@ def _literal(column: str, text: str, type: pa.DataType) -> pa.Scalar:
         except pa.ArrowException:
             continue
     hint = " Write times as 2026-01-31 or 2026-01-31T08:00:00." if pa.types.is_temporal(type) else ""
-    raise SettingsError(
-        f"The value {text!r} cannot be compared with column {column!r}, of type {type}.{hint}"
-    )
+    raise SettingsError(f"The value {text!r} cannot be compared with column {column!r}, of type {type}.{hint}")

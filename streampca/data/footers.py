@@ -19,9 +19,7 @@ FIRST_GUESS = 16 * 2**10
 READING: dict[str, Any] = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
 # The most that decoding one column holds at once: a page, packed and unpacked, and its dictionary.
 # A footer does not give page sizes, so they go by writer. Others may make one page of a whole chunk.
-PAGE_BYTES = dict.fromkeys(
-    ["parquet-cpp", "parquet-mr", "parquet-rs", "Polars", "impala", "delta-rs"], 4 * 2**20
-)
+PAGE_BYTES = dict.fromkeys(["parquet-cpp", "parquet-mr", "parquet-rs", "Polars", "impala", "delta-rs"], 4 * 2**20)
 PAGE_BYTES["DuckDB"] = 220 * 2**20
 
 
@@ -86,9 +84,7 @@ def read_tail(file: File, storage: Storage, guess: int) -> bytes:
             f"{file.path} is truncated or still being written: it starts as Parquet but has no footer. "
             "Replace or remove it; if writers are at work in this folder, set `input.min_age`."
         )
-    raise DataError(
-        f"{file.path} is not a Parquet file. Convert it to Parquet, or leave it out of the input."
-    )
+    raise DataError(f"{file.path} is not a Parquet file. Convert it to Parquet, or leave it out of the input.")
 
 
 @contextmanager
@@ -103,9 +99,7 @@ def reading(file: File, storage: Storage) -> Iterator[None]:
         if isinstance(error, StreampcaError):
             raise
         cause = " ".join(str(error).split()).rstrip(".")
-        raise DataError(
-            f"{file.path} could not be read: {cause}. If it is damaged, replace or remove it."
-        ) from error
+        raise DataError(f"{file.path} could not be read: {cause}. If it is damaged, replace or remove it.") from error
 
 
 def check_unchanged(file: File, storage: Storage) -> None:

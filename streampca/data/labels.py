@@ -17,14 +17,9 @@ def common_type(candidates: Sequence[pa.DataType]) -> pa.DataType:
     if len(distinct) < 2:
         type = distinct[0] if distinct else pa.null()
         # A narrow index overflows when blocks with different dictionaries are joined.
-        return (
-            pa.dictionary(pa.int32(), type.value_type, type.ordered) if pa.types.is_dictionary(type) else type
-        )
+        return pa.dictionary(pa.int32(), type.value_type, type.ordered) if pa.types.is_dictionary(type) else type
     plain = [types.plain(type) for type in distinct]
-    if (
-        all(pa.types.is_timestamp(type) and type.tz for type in plain)
-        and len({type.tz for type in plain}) > 1
-    ):
+    if all(pa.types.is_timestamp(type) and type.tz for type in plain) and len({type.tz for type in plain}) > 1:
         plain = [pa.timestamp(type.unit, "UTC") for type in plain]
     try:
         schemas = [pa.schema([("label", type)]) for type in plain]
@@ -39,11 +34,7 @@ def labels_of(rows: Rows, schema: pa.Schema, kept: NDArray[np.bool_] | None) -> 
         array = rows.column(field.name)
         try:
             if array.type != field.type:
-                array = (
-                    pa.nulls(len(array), field.type)
-                    if pa.types.is_null(array.type)
-                    else array.cast(field.type)
-                )
+                array = pa.nulls(len(array), field.type) if pa.types.is_null(array.type) else array.cast(field.type)
         except pa.ArrowException as error:
             raise DataError(
                 f"Column {field.name!r} of {rows.footer.file.path} is of type {array.type}, which does not "

@@ -59,13 +59,9 @@ class Listing:
         return [file for files in self.by_input.values() for file in files]
 
     def nothing_at(self, path: str) -> DataError:
-        passed = [
-            f"{paths.name(file)} ({why})" for file, why in self.skipped.items() if paths.is_within(file, path)
-        ]
+        passed = [f"{paths.name(file)} ({why})" for file, why in self.skipped.items() if paths.is_within(file, path)]
         problem = (
-            f"The input {path} does not exist."
-            if path in self.absent
-            else f"There are no Parquet files at {path}."
+            f"The input {path} does not exist." if path in self.absent else f"There are no Parquet files at {path}."
         )
         found = f" It has only {some(passed, 3)}." if passed else ""
         return DataError(f"{problem}{found} Check the path, and that its disk is mounted.")
@@ -74,9 +70,7 @@ class Listing:
 _hive_of = lru_cache(maxsize=4096)(partitions.hive_of)
 
 
-def list_inputs(
-    inputs: Sequence[str], storage: Storage, known: Container[str] = (), output: str = ""
-) -> Listing:
+def list_inputs(inputs: Sequence[str], storage: Storage, known: Container[str] = (), output: str = "") -> Listing:
     """Lists files, folders and globs. `known` files are taken to be Parquet; `output` is never input."""
     lister = _Lister(storage, known, output)
     for path in dict.fromkeys(inputs):
@@ -136,9 +130,7 @@ class _Lister:
         if not data:
             self.listing.empty.append(path)
         # Where a file is reached both directly and by a link, its own name gives its partition.
-        first = {
-            entry for entry in sorted(data, key=lambda e: e.path != e.real) if self._is_first_sight(entry)
-        }
+        first = {entry for entry in sorted(data, key=lambda e: e.path != e.real) if self._is_first_sight(entry)}
         self.listing.by_input[path] = [File.at(entry) for entry in data if entry in first]
 
     def _roots(self, path: str) -> list[Entry] | None:
@@ -183,9 +175,7 @@ class _Lister:
             self.probed.add(folder)
             try:
                 names = [name for name in (".hoodie", "_delta_log") if system.stat(f"{folder}/{name}")]
-                metadata = (
-                    system.children(f"{folder}/metadata") if f"{folder}/data/" in f"{root.path}/" else []
-                )
+                metadata = system.children(f"{folder}/metadata") if f"{folder}/data/" in f"{root.path}/" else []
             except PermissionError:
                 return
             for path in [f"{folder}/{name}" for name in names] + [entry.path for entry in metadata]:

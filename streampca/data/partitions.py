@@ -49,16 +49,12 @@ def positions(keys: Sequence[str], partitions: Sequence[Sequence[str]]) -> list[
         return None
     texts = [fields[0] for fields in partitions]
     for pattern in (_MOMENT, _COMPACT_MOMENT):
-        dates = [
-            [int(field) for field in m.groups() if field] for text in texts if (m := pattern.fullmatch(text))
-        ]
+        dates = [[int(field) for field in m.groups() if field] for text in texts if (m := pattern.fullmatch(text))]
         if len(dates) == len(texts) and len({len(fields) for fields in dates}) == 1:
             with suppress(ValueError):
                 return [_calendar_position(fields) for fields in dates]
     values = comparable(texts)
-    places = [
-        v.timestamp() if isinstance(v, datetime) else float(v) for v in values if not isinstance(v, str)
-    ]
+    places = [v.timestamp() if isinstance(v, datetime) else float(v) for v in values if not isinstance(v, str)]
     return places if len(places) == len(texts) else None
 
 

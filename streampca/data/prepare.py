@@ -87,9 +87,7 @@ class _Preparation:
             return self._passing(types.to_matrix(self.rows.select(names)))
         except pa.ArrowInvalid as error:
             key = next(name for name in names if name in self.rows.footer.file.keys)
-            raise DataError(
-                f"The partition key {key!r} of {self.rows.footer.file.path} is not a number."
-            ) from error
+            raise DataError(f"The partition key {key!r} of {self.rows.footer.file.path} is not a number.") from error
 
     def _vector(self, source: Source) -> NDArray[Any]:
         array = self.rows.column(source.column)
@@ -127,9 +125,7 @@ class _Preparation:
             row = int(wrong.argmax())
             self._fail(name, row, f"the weight {weights[row]:g}", "Weights must be finite and at least 0.")
         if self.recipe.missing != "drop" and (unknown := np.isnan(weights)).any():
-            self._fail(
-                name, int(unknown.argmax()), "a missing weight", "Set `missing: drop` to leave such rows out."
-            )
+            self._fail(name, int(unknown.argmax()), "a missing weight", "Set `missing: drop` to leave such rows out.")
         return weights
 
     def _incomplete(self, values: NDArray[Any]) -> Mask | None:
@@ -139,9 +135,7 @@ class _Preparation:
             return None
         if (infinite := np.isinf(values)).any():
             row, column = np.argwhere(infinite)[0]
-            self._fail(
-                self.recipe.names[column], row, "an infinite value", "Fix it, or `filter` such rows out."
-            )
+            self._fail(self.recipe.names[column], row, "an infinite value", "Fix it, or `filter` such rows out.")
         missing = np.isnan(values)
         counts = np.count_nonzero(missing, axis=0)
         if not counts.any():  # only the sum overflowed
@@ -150,16 +144,12 @@ class _Preparation:
             row, column = np.argwhere(missing)[0]
             remedy = "Set `missing: drop` or `missing: mean`, or leave the column out with `exclude`."
             self._fail(self.recipe.names[column], row, "a missing value (null or NaN)", remedy)
-        self.tally.update(
-            {f"missing:{self.recipe.names[at]}": int(counts[at]) for at in np.flatnonzero(counts)}
-        )
+        self.tally.update({f"missing:{self.recipe.names[at]}": int(counts[at]) for at in np.flatnonzero(counts)})
         return missing.any(axis=1)
 
     def _fail(self, column: str, row: int, problem: str, remedy: str) -> NoReturn:
         number = self.rows.numbers[row if self.kept is None else np.flatnonzero(self.kept)[row]] + 1
-        raise DataError(
-            f"Column {column!r} has {problem} in row {number:,} of {self.rows.footer.file.path}. {remedy}"
-        )
+        raise DataError(f"Column {column!r} has {problem} in row {number:,} of {self.rows.footer.file.path}. {remedy}")
 
 
 def _select(values: NDArray[Any], mask: Mask) -> NDArray[Any]:

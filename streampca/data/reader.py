@@ -61,18 +61,14 @@ class Rows:
             return pa.nulls(len(self))
         array = self.batch.column(column.path[0])
         for field in column.path[1:]:
-            array = array.flatten()[
-                array.type.get_field_index(field)
-            ]  # unlike `field`, keeps the struct's nulls
+            array = array.flatten()[array.type.get_field_index(field)]  # unlike `field`, keeps the struct's nulls
         return array
 
     def select(self, names: tuple[str, ...]) -> pa.RecordBatch:
         """Columns of one type that converts to floats in bulk. Usually they are that as they were read."""
         if self.footer.schema.are_uniform(names) and not any(key in names for key in self.footer.file.keys):
             return self.batch if tuple(self.batch.schema.names) == names else self.batch.select(names)
-        return pa.RecordBatch.from_arrays(
-            [types.floats(self.column(name)) for name in names], names=list(names)
-        )
+        return pa.RecordBatch.from_arrays([types.floats(self.column(name)) for name in names], names=list(names))
 
 
 def split(footer: Footer, rows: int) -> list[Piece]:

@@ -34,9 +34,7 @@ class Source:
     @property
     def features(self) -> list[Feature]:
         if self.categories:
-            return [
-                Feature(f"{self.column}={value}", self.column, self.step, value) for value in self.categories
-            ]
+            return [Feature(f"{self.column}={value}", self.column, self.step, value) for value in self.categories]
         names = [f"{self.column}[{index}]" for index in range(self.length)] if self.length else [self.column]
         return [Feature(name, self.column, self.step) for name in names]
 

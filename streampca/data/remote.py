@@ -50,9 +50,7 @@ class Remote:
             raise SettingsError(f"{self.protocol}:// is not a protocol that fsspec knows.") from error
         try:
             # fsspec's listing cache never expires, so it would hide other writers' commits.
-            yield backend(
-                **backend._get_kwargs_from_urls(path) | self.options | {"use_listings_cache": False}
-            )
+            yield backend(**backend._get_kwargs_from_urls(path) | self.options | {"use_listings_cache": False})
         except OSError:
             raise
         except Exception as error:

@@ -48,10 +48,7 @@ class Layout:
     def widened(self, other: "Layout", catalog: Catalog) -> "Layout":
         """One that also suits the files of the catalog, whose own layout is `other`."""
         theirs = {field.name: field.type for field in other.labels}
-        labels = [
-            (field.name, common_type([field.type, theirs.get(field.name, pa.null())]))
-            for field in self.labels
-        ]
+        labels = [(field.name, common_type([field.type, theirs.get(field.name, pa.null())])) for field in self.labels]
         keys = [key for key in self.keys if key in other.keys or key not in catalog.entries]
         keys += [key for key in other.keys if key not in keys and key not in self.labels.names]
         return Layout(pa.schema(labels), tuple(keys), self.is_single and other.is_single)
@@ -69,9 +66,7 @@ class Layout:
     def folder(self, file: File) -> str:
         """The file's partition, with every key in one order so that readers see one dataset."""
         spelled = {unquote(segment.partition("=")[0]): segment for segment in file.hive.split("/")}
-        return "".join(
-            spelled.get(key, f"{quote(key, safe='')}={partitions.NULL}") + "/" for key in self.keys
-        )
+        return "".join(spelled.get(key, f"{quote(key, safe='')}={partitions.NULL}") + "/" for key in self.keys)
 
 
 def stems(inputs: Iterable[Sequence[File]], first: int = 0) -> dict[str, str]:
@@ -113,9 +108,7 @@ class ScoreFile:
     metadata: dict[str, str] | None = None
 
 
-def write_scores(
-    scoring: Scoring, target: ScoreFile, how: Reading, advance: Callable[[int], None]
-) -> Counter[str]:
+def write_scores(scoring: Scoring, target: ScoreFile, how: Reading, advance: Callable[[int], None]) -> Counter[str]:
     """Scores one piece into one file. Returns the blocks' tally, with the rows `written`."""
     schema = scoring.schema.with_metadata(target.metadata or {})
     labels = scoring.layout.labels.names

@@ -57,9 +57,7 @@ def demand_of(
 ) -> Demand:
     """For a fit whose summaries have `summary_rows` rows, or for scoring `components`."""
     width = recipe.width * (2 if recipe.missing == "mean" and summary_rows else 1)
-    lengths = [source.length or 1 for source in recipe.sources] + [1] * (
-        len(recipe.columns) - len(recipe.sources)
-    )
+    lengths = [source.length or 1 for source in recipe.sources] + [1] * (len(recipe.columns) - len(recipe.sources))
     pages = prefetch = rows = longest = label_row = 0
     largest: dict[tuple[int, str | None], int] = {}
     for footer in footers:
@@ -81,9 +79,7 @@ def demand_of(
     ideal = min(max(BLOCK_BYTES // (8 * width), BLOCK_ROWS[0]), BLOCK_ROWS[1])
     per_row = 8 * (5 * width + 3 * components) + 3 * label_row + 64 * len(labels)
     ideal = max(min(ideal, MOST_BLOCK_BYTES // (8 * width + label_row), rows), LEAST_BLOCK_ROWS)
-    return Demand(
-        tasks, rows * width, ideal, per_row, pages + own + TASK_SLACK, prefetch, summary, 8 * summary
-    )
+    return Demand(tasks, rows * width, ideal, per_row, pages + own + TASK_SLACK, prefetch, summary, 8 * summary)
 
 
 def fit_budget(demand: Demand, cores: int, limit: int, used: int) -> Budget:
@@ -100,9 +96,7 @@ def fit_budget(demand: Demand, cores: int, limit: int, used: int) -> Budget:
         peak = base + max(running, demand.afterwards)
         if peak <= limit:
             return Budget(workers, rows, max(1, cores // workers), prefetch > 0, peak)
-    cause = (
-        "summaries of this many features" if demand.afterwards > demand.per_task else "reading these files"
-    )
+    cause = "summaries of this many features" if demand.afterwards > demand.per_task else "reading these files"
     raise ResourceError(
         f"This run needs about {size(peak)} of memory, mostly for "
         f"{'the interpreter' if base > peak - base else cause}, and the limit is {size(limit)}. "

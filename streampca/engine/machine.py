@@ -23,9 +23,7 @@ def cores() -> int:
 
 def memory() -> int:
     names = ("memory.max", "memory.high", "memory.limit_in_bytes")
-    return min(
-        [psutil.virtual_memory().total, *(n for group in _groups("memory") for n in _numbers(group, *names))]
-    )
+    return min([psutil.virtual_memory().total, *(n for group in _groups("memory") for n in _numbers(group, *names))])
 
 
 def resident() -> int:

@@ -51,9 +51,7 @@ class Job:
 
 
 class Runner:
-    def __init__(
-        self, storage: Storage, workers: int | None, memory: int | None, progress: Progress | None
-    ) -> None:
+    def __init__(self, storage: Storage, workers: int | None, memory: int | None, progress: Progress | None) -> None:
         self.storage, self.workers, self.memory = storage, workers, memory
         self.progress: Progress = progress or (lambda stage, done, total: None)
         self._baseline: int | None = None
@@ -65,9 +63,7 @@ class Runner:
         # Later passes reuse what the first has freed, so the interpreter is measured once.
         used = self._baseline = self._baseline or machine.resident()
         available = machine.memory()
-        limit = self.memory or max(
-            available // 2, used + (available - used) // 2 if used > available // 4 else 0
-        )
+        limit = self.memory or max(available // 2, used + (available - used) // 2 if used > available // 4 else 0)
         return fit_budget(demand, self.workers or machine.cores(), limit, used)
 
     def fold(self, task: Pass[T, Summary]) -> Summary:

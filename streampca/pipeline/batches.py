@@ -72,20 +72,12 @@ def to_read(
         if first.reading and not first.rows and not first.summaries:
             continue
         if everything or first.reading != reading(first):
-            reason = (
-                "--full-refresh reads every file"
-                if everything
-                else "the columns or their preparation changed"
-            )
+            reason = "--full-refresh reads every file" if everything else "the columns or their preparation changed"
         elif len(batch) != sizes[first.summaries]:
             reason = "it shares a summary with a file that is leaving the model"
         elif exact and first.form == "gram":
             reason = "the model needs more precision than its summary has"
-        elif (
-            not unreadable
-            and (append or any(m.pinned for m in batch))
-            and (len(batch) > 1 or first.form == "gram")
-        ):
+        elif not unreadable and (append or any(m.pinned for m in batch)) and (len(batch) > 1 or first.form == "gram"):
             reason = "a file that counts after it vanishes needs an exact summary of its own"
         else:
             continue
@@ -120,9 +112,7 @@ def group(members: Sequence[Member], width: int, append: bool) -> Iterator[list[
 
 def cut(footers: Sequence[Footer], width: int, least_rows: int = 0) -> Iterator[tuple[Piece, ...]]:
     """Chunks: runs of row groups, or several small files. No config changes them, so any run can resume."""
-    rows = max(
-        CHUNK_VALUES // width, least_rows, sum(footer.rows for footer in footers) // MOST_FILE_CHUNKS, 1
-    )
+    rows = max(CHUNK_VALUES // width, least_rows, sum(footer.rows for footer in footers) // MOST_FILE_CHUNKS, 1)
     chunk, held = [], 0
     for piece in (piece for footer in footers for piece in reader.split(footer, rows) if piece.rows):
         chunk.append(piece)

@@ -51,9 +51,7 @@ class _Comparison:
     def __init__(self, request: Request, previous: Snapshot | None, storage: Storage) -> None:
         self.request, self.pipeline, self.storage = request, request.pipeline, storage
         self.before = previous.members if previous else []
-        self.inputs_moved = bool(
-            previous and previous.state.settings["input"]["path"] != self.pipeline.input.path
-        )
+        self.inputs_moved = bool(previous and previous.state.settings["input"]["path"] != self.pipeline.input.path)
         self.changes = Changes(forgotten=list(previous.state.forgotten) if previous else [])
         self.lost: list[Member] = []  # no longer count, because their file vanished or changed
         self.gone: list[Member] = []  # still count, though their file vanished
@@ -84,13 +82,9 @@ class _Comparison:
             or member.pinned
             or (member.reading and self._outlives_its_file(member))
         ]
-        fresh = [
-            member for member in changes.counted if not member.reading and member.file in changes.readable
-        ]
+        fresh = [member for member in changes.counted if not member.reading and member.file in changes.readable]
         self._answer_rewrites(changes.footers_of(fresh, self.storage))
-        changes.lost_rows = sum(
-            m.rows for m in self.lost if m.weight is not None and m.file.hive in selection.weights
-        )
+        changes.lost_rows = sum(m.rows for m in self.lost if m.weight is not None and m.file.hive in selection.weights)
         self._count()
         return changes
 
@@ -109,10 +103,7 @@ class _Comparison:
                     "rewritten. Run again when it is complete, or remove it."
                 )
         for path in listing.empty:
-            if (
-                any(covers(path, m.file) and not self._outlives_its_file(m) for m in self.before)
-                and listing.files
-            ):
+            if any(covers(path, m.file) and not self._outlives_its_file(m) for m in self.before) and listing.files:
                 self.changes.emptied.append(path)
             elif self.request.action == "run" and outlived:
                 self.changes.notes.append(f"There are no Parquet files at {path} now.")
@@ -122,38 +113,28 @@ class _Comparison:
     def _after_forgetting(self) -> list[Member]:
         changes, members = self.changes, self.before
         if self.request.action == "update":
-            changes.forgotten = [
-                path for path in changes.forgotten if path not in self._spellings(self.request.named)
-            ]
+            changes.forgotten = [path for path in changes.forgotten if path not in self._spellings(self.request.named)]
         for path in self.request.named if self.request.action == "forget" else ():
             names = self._spellings([path])
             covered = {m.file for m in self.before if any(covers(name, m.file) for name in names)}
             if not covered and path not in changes.forgotten and not self.storage.at(path).stat(path):
-                raise DataError(
-                    f"{path} is not in the model and does not exist, so there is nothing to forget."
-                )
+                raise DataError(f"{path} is not in the model and does not exist, so there is nothing to forget.")
             members = [member for member in members if member.file not in covered]
             changes.forgotten = sorted({*changes.forgotten, *names})
         return members
 
     def _spellings(self, named: Iterable[str]) -> set[str]:
-        return {
-            name for path in named for name in (path, (self.storage.at(path).stat(path) or (path, path))[1])
-        }
+        return {name for path in named for name in (path, (self.storage.at(path).stat(path) or (path, path))[1])}
 
     def _not_forgotten(self, listing: Listing, known: set[str]) -> Iterable[File]:
         is_update = self.request.action == "update"
         for source, files in listing.by_input.items():
             # `update` brings back what it names, but not a forgotten file that merely lies in a folder it names.
-            barred = [
-                path for path in self.changes.forgotten if not (is_update and paths.is_within(source, path))
-            ]
+            barred = [path for path in self.changes.forgotten if not (is_update and paths.is_within(source, path))]
             exact, patterns = set(barred), [path for path in barred if paths.GLOB.search(path)]
             for file in files if barred else ():
                 places = {file.path, file.real, *paths.ancestors(file.path), *paths.ancestors(file.real)}
-                if file.real not in known and (
-                    places & exact or any(covers(each, file) for each in patterns)
-                ):
+                if file.real not in known and (places & exact or any(covers(each, file) for each in patterns)):
                     self.changes.skipped[file.path] = "it was forgotten"
             yield from (file for file in files if file.path not in self.changes.skipped)
 
@@ -165,9 +146,7 @@ class _Comparison:
             if (self.before or min_age) and now - active < max(ABANDONED, min_age):
                 folders = {file.folder for file in [*listing.files, *(member.file for member in self.before)]}
                 held |= {
-                    each: "a write is in progress in its folder"
-                    for each in folders
-                    if paths.is_within(each, root)
+                    each: "a write is in progress in its folder" for each in folders if paths.is_within(each, root)
                 }
                 self.changes.notes.append(f"A write is in progress in {root}, so it stays as it was.")
             else:
@@ -176,9 +155,7 @@ class _Comparison:
                 )
         return held
 
-    def _compare(
-        self, members: list[Member], listed: dict[str, File], held: dict[str, str], listing: Listing
-    ) -> None:
+    def _compare(self, members: list[Member], listed: dict[str, File], held: dict[str, str], listing: Listing) -> None:
         changes, is_update, mirrors = (
             self.changes,
             self.request.action == "update",
@@ -231,9 +208,7 @@ class _Comparison:
             if copy := copies.get((member.digest, member.file.size)):
                 doubts[member.file] = f"{member.file.path} has gone and {copy.path} looks like a copy of it"
             elif member.rows and not member.retired and (new := gained.get(member.file.folder)):
-                doubts[member.file] = (
-                    f"{member.file.path} has gone and its folder has gained {paths.name(new.path)}"
-                )
+                doubts[member.file] = f"{member.file.path} has gone and its folder has gained {paths.name(new.path)}"
         changes, answer = self.changes, self.request.rewrites or self.pipeline.refit.rewrites
         if answer == "stop":
             changes.in_doubt = list(doubts.values())
@@ -258,6 +233,4 @@ class _Comparison:
             (changes.changed if left.pop(file.real, None) else changes.added).append(file)
         changes.removed = list(left.values())
         if vanished := [member for member in changes.counted if member.file not in changes.readable]:
-            changes.notes.append(
-                f"The model still counts {count(len(vanished), 'file')} that can no longer be read."
-            )
+            changes.notes.append(f"The model still counts {count(len(vanished), 'file')} that can no longer be read.")

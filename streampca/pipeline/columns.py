@@ -23,15 +23,11 @@ class Columns:
     notes: list[str] = field(default_factory=list)
 
 
-def settle_columns(
-    request: Request, previous: Snapshot | None, changes: Changes, storage: Storage
-) -> Columns:
+def settle_columns(request: Request, previous: Snapshot | None, changes: Changes, storage: Storage) -> Columns:
     source = request.pipeline.input
     wishes, state = source.wishes, previous.state if previous else None
     before = Input.model_validate(state.settings["input"]) if state else None
-    is_other_data = bool(
-        before and before.path != source.path and not any(m.reading for m in changes.members)
-    )
+    is_other_data = bool(before and before.path != source.path and not any(m.reading for m in changes.members))
     if not before or before.wishes != wishes or request.full_refresh or is_other_data:
         state = None
     relabel = not state or not before or before.keep != source.keep
@@ -47,22 +43,14 @@ def settle_columns(
         catalog.require(name, "filter")
     sources = state.recipe.sources if state else choice.choose_sources(catalog, wishes)
     recipe = Recipe(sources, source.conditions, source.missing, wishes.weights)
-    labels = (
-        state.labels if state and not relabel else choice.choose_labels(catalog, sources, wishes, source.keep)
-    )
+    labels = state.labels if state and not relabel else choice.choose_labels(catalog, sources, wishes, source.keep)
 
-    left_out = choice.left_out(
-        catalog, {*(each.column for each in sources), *labels, *catalog.folder_keys()}, wishes
-    )
+    left_out = choice.left_out(catalog, {*(each.column for each in sources), *labels, *catalog.folder_keys()}, wishes)
     notes = []
     if state:
         seen = {*state.labels, *state.left_out}
         late = {name: LATE for name, why in left_out.items() if name not in seen and why != "excluded"}
-        left_out = {
-            name: why for name, why in (left_out | state.left_out | late).items() if name not in labels
-        }
+        left_out = {name: why for name, why in (left_out | state.left_out | late).items() if name not in labels}
     elif source.columns is None and (texts := choice.numbers_as_text(catalog, labels)):
-        notes.append(
-            f"These columns hold numbers stored as text, so they are labels, not features: {some(texts)}."
-        )
+        notes.append(f"These columns hold numbers stored as text, so they are labels, not features: {some(texts)}.")
     return Columns(recipe, labels, left_out, notes)

@@ -40,9 +40,7 @@ class Document:
         *sections, key = place = tuple(setting.split("."))
         mapping = self.value
         for section in sections:
-            mapping[section] = mapping = (
-                dict(mapping[section]) if isinstance(mapping.get(section), dict) else {}
-            )
+            mapping[section] = mapping = dict(mapping[section]) if isinstance(mapping.get(section), dict) else {}
         mapping[key] = value
         self.origins = {each: where for each, where in self.origins.items() if each[: len(place)] != place}
         self.origins[place] = origin
@@ -57,9 +55,7 @@ def load(path: str | os.PathLike[str]) -> Document:
     except OSError as error:
         raise SettingsError(f"Could not read {path}: {error.strerror}.") from error
     if content.startswith(b"PAR1"):
-        raise SettingsError(
-            f"{path} is Parquet, not YAML. To fit it directly, use `streampca fit {path} -o STORE`."
-        )
+        raise SettingsError(f"{path} is Parquet, not YAML. To fit it directly, use `streampca fit {path} -o STORE`.")
     document = parse(content, os.fspath(path))
     document.value = {} if document.value is None else document.value
     if not isinstance(document.value, dict):
@@ -77,9 +73,7 @@ def parse(content: bytes, source: str, lines: bool = True) -> Document:
     except yaml.MarkedYAMLError as error:
         problem = " ".join(filter(None, [error.context, error.problem]))  # no excerpt: it may hold a secret
         where = builder.where(error.problem_mark)
-        raise SettingsError(
-            f"{where}: this is not valid YAML ({problem}). Indent with spaces. {_QUOTE}"
-        ) from None
+        raise SettingsError(f"{where}: this is not valid YAML ({problem}). Indent with spaces. {_QUOTE}") from None
     except yaml.YAMLError:
         raise SettingsError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
 
@@ -128,9 +122,7 @@ class _Builder:
         if depth > MOST_DEPTH:
             raise self._refuse(event, f"settings are nested deeper than the limit of {MOST_DEPTH} levels.")
         if self.nodes > MOST_NODES:
-            raise self._refuse(
-                event, f"more than the limit of {MOST_NODES:,} values, counting aliases in full."
-            )
+            raise self._refuse(event, f"more than the limit of {MOST_NODES:,} values, counting aliases in full.")
 
     def _node(self, event: Any, place: Place) -> Any:
         if isinstance(event, yaml.AliasEvent):

@@ -19,9 +19,7 @@ def before_reading(request: Request, previous: Snapshot | None, changes: Changes
         )
     if previous and _is_guarded(request):
         held = sum(member.rows for member in previous.members if member.weight is not None)
-        gained = sum(
-            changes.footers[f.real].rows for f in changes.added + changes.changed if f.real in changes.footers
-        )
+        gained = sum(changes.footers[f.real].rows for f in changes.added + changes.changed if f.real in changes.footers)
         fall, limit = changes.lost_rows - gained, request.pipeline.refit.max_shrink
         if fall > limit * held:
             guards["max_shrink"] = (
@@ -37,9 +35,7 @@ def before_reading(request: Request, previous: Snapshot | None, changes: Changes
     return guards
 
 
-def after_solving(
-    request: Request, previous: Snapshot | None, new: Summary, drift: Drift | None
-) -> dict[str, str]:
+def after_solving(request: Request, previous: Snapshot | None, new: Summary, drift: Drift | None) -> dict[str, str]:
     """`new` summarises the rows that the previous version did not have."""
     guards: dict[str, str] = {}
     if not previous or not _is_guarded(request):

@@ -30,13 +30,9 @@ def load_pipeline(
     for assignment in assignments:
         setting, equals, text = assignment.partition("=")
         if not equals:
-            raise SettingsError(
-                f"--set takes section.key=value, such as model.components=5, not {assignment!r}."
-            )
+            raise SettingsError(f"--set takes section.key=value, such as model.components=5, not {assignment!r}.")
         origin = f"--set {setting}"
-        document.override(
-            setting.strip(), documents.parse(os.fsencode(text), origin, lines=False).value, origin
-        )
+        document.override(setting.strip(), documents.parse(os.fsencode(text), origin, lines=False).value, origin)
     _anchor_paths(document, ".")
     return _validate(Pipeline, document)
 
@@ -70,9 +66,7 @@ def _validate(kind: type[S], document: Document) -> S:
     except ValidationError as error:
         # A misspelt key also leaves the right one missing, so it is the only thing worth saying.
         problems = [each for each in error.errors() if each["type"] == "extra_forbidden"] or error.errors()
-        messages = [
-            f"{document.origin(each['loc'])}: {_describe(kind, each)}" for each in problems[:MOST_PROBLEMS]
-        ]
+        messages = [f"{document.origin(each['loc'])}: {_describe(kind, each)}" for each in problems[:MOST_PROBLEMS]]
         raise SettingsError(" ".join(messages)) from None
 
 

@@ -30,9 +30,7 @@ def fold(plan: Plan, runner: Runner) -> tuple[Summary, Summary]:
     for stage, is_new in (("refitting", False), ("fitting", True)):
         chunks = [chunk for chunk in plan.chunks if chunk.is_new == is_new]
         rows, demand = sum(chunk.rows for chunk in chunks if not chunk.found), plan.demand(chunks)
-        uses_qr = (
-            any(chunk.form == "tsqr" for chunk in chunks) and max(demand.values, demand.summary) > TINY_VALUES
-        )
+        uses_qr = any(chunk.form == "tsqr" for chunk in chunks) and max(demand.values, demand.summary) > TINY_VALUES
         task = Pass(stage, work, chunks, rows, demand, uses_qr)
         parts.append(runner.fold(task) if chunks else Summary.empty(recipe.width))
     return merge(parts), parts[1]

@@ -57,9 +57,7 @@ class Plan:
 
     @property
     def reads(self) -> list[File]:
-        found = {
-            piece.footer.file: None for chunk in self.chunks if not chunk.found for piece in chunk.pieces
-        }
+        found = {piece.footer.file: None for chunk in self.chunks if not chunk.found for piece in chunk.pieces}
         return list(found)
 
     def demand(self, chunks: list[Chunk]) -> Demand:
@@ -105,9 +103,7 @@ def make_plan(found: Survey, exact: bool = False) -> Plan:
     footers = changes.footers_of(stale, storage)
     form, reason = _form(found, stale, footers, exact)
     members, chunks = _chunks_to_read(found, stale, form)
-    if (
-        rows := sum(member.rows for member in members if member.weight is not None)
-    ) < 2 and not pipeline.input.counts:
+    if (rows := sum(member.rows for member in members if member.weight is not None)) < 2 and not pipeline.input.counts:
         raise DataError(f"PCA needs at least 2 rows, and the input has {count(rows, 'row')}.")
     scored = _to_score(found) if pipeline.output.scores else []
     catalog = Catalog([footer for each in scored for footer in each] or footers, storage)
@@ -127,9 +123,7 @@ def make_plan(found: Survey, exact: bool = False) -> Plan:
 
 def _signature(found: Survey, members: list[Member]) -> str:
     pipeline = found.request.pipeline
-    settings = pipeline.model_dump(
-        include={"model": True, "input": {"counts"}, "refit": {"mode"}, "output": True}
-    )
+    settings = pipeline.model_dump(include={"model": True, "input": {"counts"}, "refit": {"mode"}, "output": True})
     del settings["output"]["path"], settings["output"]["keep_versions"]
     files = [(m.file.fingerprint, m.summaries, m.weight, m.pinned, m.retired) for m in members]
     files.sort(key=lambda each: each[0])
@@ -155,23 +149,17 @@ def _chunks_to_read(found: Survey, stale: list[Member], form: Form) -> tuple[lis
     changes, recipe, store = found.changes, found.columns.recipe, found.store
     append, reading = found.request.pipeline.refit.mode == "append", batches.reading_of(recipe)
     entries = range(found.resume_from, found.entry + 1) if stale and not found.request.full_refresh else ()
-    stored = {
-        paths.name(name): name for entry in entries for name in store.sizes(store.summary_folder(entry))
-    }
+    stored = {paths.name(name): name for entry in entries for name in store.sizes(store.summary_folder(entry))}
     arrivals, chunks, updated = {*changes.added, *changes.changed}, [], {}
     for is_new in (False, True):
-        for batch in batches.group(
-            [m for m in stale if (m.file in arrivals) == is_new], recipe.width, append
-        ):
+        for batch in batches.group([m for m in stale if (m.file in arrivals) == is_new], recipe.width, append):
             first, footers = batch[0], [changes.footers[member.file.real] for member in batch]
             own_form = "tsqr" if append or first.pinned else form
             names = []
             for pieces in batches.cut(footers, recipe.width, ROWS_PER_FEATURE * recipe.width):
                 key = batches.key_of(pieces, reading(first), own_form)
                 names.append(name := f"{store.summary_folder(found.entry)}/{key}.parquet")
-                chunks.append(
-                    Chunk(name, stored.get(paths.name(name)), first.weight or 0, pieces, own_form, is_new)
-                )
+                chunks.append(Chunk(name, stored.get(paths.name(name)), first.weight or 0, pieces, own_form, is_new))
             for member, footer in zip(batch, footers, strict=True):
                 summaries = tuple(names) if footer.rows else ()
                 updated[member.file] = replace(
@@ -190,17 +178,14 @@ def _stored_chunks(found: Survey, stale: list[Member]) -> list[Chunk]:
     if not found.previous:
         return []
     rereading = {member.file for member in stale}
-    kept = {
-        name: m.weight or 0 for m in found.changes.counted if m.file not in rereading for name in m.summaries
-    }
+    kept = {name: m.weight or 0 for m in found.changes.counted if m.file not in rereading for name in m.summaries}
     before = {name: m.weight for m in found.previous.members if m.weight is not None for name in m.summaries}
     chunks = []
     if before and before.keys() <= kept.keys():
         heaviest = max(before, key=before.__getitem__)
         ratio = kept[heaviest] / before[heaviest] if before[heaviest] else 0
         if all(
-            math.isclose(kept[name], ratio * weight, rel_tol=1e-13, abs_tol=1e-300)
-            for name, weight in before.items()
+            math.isclose(kept[name], ratio * weight, rel_tol=1e-13, abs_tol=1e-300) for name, weight in before.items()
         ):
             chunks.append(Chunk(found.previous.total_name, found.previous.total_name, ratio))
             kept = {name: weight for name, weight in kept.items() if name not in before}
@@ -213,8 +198,4 @@ def _to_score(found: Survey) -> list[list[Footer]]:
     members = [member for member in changes.counted if member.file in changes.readable]
     waiting = {footer.file.real: footer for footer in changes.footers_of(members, found.store.storage)}
     listed = [[waiting.pop(file.real) for file in files if file.real in waiting] for files in changes.order]
-    return (
-        [*listed, list(waiting.values())]
-        if found.request.action == "run"
-        else [list(waiting.values()), *listed]
-    )
+    return [*listed, list(waiting.values())] if found.request.action == "run" else [list(waiting.values()), *listed]

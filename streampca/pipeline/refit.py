@@ -48,9 +48,7 @@ def amend(
     return _refit(store, request, runner, dry_run)
 
 
-def _refit(
-    store: Store, request_for: Callable[[Commit | None], Request], runner: Runner, dry_run: bool
-) -> Result:
+def _refit(store: Store, request_for: Callable[[Commit | None], Request], runner: Runner, dry_run: bool) -> Result:
     resume_from = 0
 
     def attempt(head: Commit | None) -> tuple[Result, Request]:
@@ -87,11 +85,7 @@ def _execute(plan: Plan, runner: Runner) -> Result:
 
     reads, notes = set(plan.reads), []
     total, new, model = _fit(plan, runner)
-    if (
-        total.form == "gram"
-        and model.gram_error > TOLERANCE
-        and found.request.pipeline.model.method == "auto"
-    ):
+    if total.form == "gram" and model.gram_error > TOLERANCE and found.request.pipeline.model.method == "auto":
         plan = make_plan(found, exact=True)
         reads |= set(plan.reads)
         notes.append(
@@ -137,11 +131,7 @@ def _execute(plan: Plan, runner: Runner) -> Result:
 
 def _fit(plan: Plan, runner: Runner) -> tuple[Summary, Summary, Model]:
     total, new = passes.fold(plan, runner)
-    gaps = [
-        f"{key.removeprefix('missing:')!r}"
-        for key, _ in total.tally.most_common()
-        if key.startswith("missing:")
-    ]
+    gaps = [f"{key.removeprefix('missing:')!r}" for key, _ in total.tally.most_common() if key.startswith("missing:")]
     if total.rows < 2 and (total.tally["dropped"] or total.tally["filtered"]):
         causes = [f"`filter` left out {total.tally['filtered']:,}"] * bool(total.tally["filtered"])
         causes += [
@@ -152,9 +142,7 @@ def _fit(plan: Plan, runner: Runner) -> tuple[Summary, Summary, Model]:
         )
     model = solve(total, plan.survey.request.pipeline.options)
     if not model.total_variance:
-        raise DataError(
-            "Every feature is constant, so there is no variance to analyse. Choose other `columns`."
-        )
+        raise DataError("Every feature is constant, so there is no variance to analyse. Choose other `columns`.")
     return total, new, model
 
 
@@ -185,11 +173,7 @@ def _score(plan: Plan, model: Model, folder: str, runner: Runner) -> int | None:
 def _files(plan: Plan) -> dict[str, int]:
     changes = plan.survey.changes
     counts = {"added": len(changes.added), "changed": len(changes.changed), "removed": len(changes.removed)}
-    return (
-        NO_FILES
-        | counts
-        | {"read": len(plan.reads), "total": len(changes.counted), "skipped": len(changes.skipped)}
-    )
+    return NO_FILES | counts | {"read": len(plan.reads), "total": len(changes.counted), "skipped": len(changes.skipped)}
 
 
 def _with_findings(result: Result, plan: Plan) -> Result:

@@ -24,8 +24,7 @@ class Request:
         source, refit = self.pipeline.input, self.pipeline.refit
         conflicts = {
             "`weights` and `counts` cannot go together: choose one.": source.weights and source.counts,
-            "`half_life` gives relative weights, so it cannot go with `counts`.": refit.half_life
-            and source.counts,
+            "`half_life` gives relative weights, so it cannot go with `counts`.": refit.half_life and source.counts,
             "`one_hot` needs a list of values for each column.": not all(source.one_hot.values()),
         }
         if found := [message for message, applies in conflicts.items() if applies]:

@@ -48,9 +48,7 @@ def columns_of(recipe: Recipe, labels: list[str], left_out: dict[str, str]) -> d
         name
         for source in recipe.sources
         for name in (
-            [f"{source.column}[0..{source.length - 1}]"]
-            if source.length
-            else [f.name for f in source.features]
+            [f"{source.column}[0..{source.length - 1}]"] if source.length else [f.name for f in source.features]
         )
     ]
     return {"features": features, "labels": labels, "left_out": left_out}
@@ -91,13 +89,9 @@ def describe(snapshot: Snapshot, store_bytes: int) -> Result:
 
 def tally_notes(tally: dict[str, int], recipe: Recipe) -> list[str]:
     notes = []
-    kinds = [
-        (key.partition(":")[0], key.partition(":")[2], number) for key, number in tally.items() if number
-    ]
+    kinds = [(key.partition(":")[0], key.partition(":")[2], number) for key, number in tally.items() if number]
     if gaps := [f"{name} ({number:,})" for kind, name, number in kinds if kind == "missing"]:
-        notes.append(
-            f"Missing values{' were filled with the mean' * (recipe.missing == 'mean')}: {some(gaps)}."
-        )
+        notes.append(f"Missing values{' were filled with the mean' * (recipe.missing == 'mean')}: {some(gaps)}.")
     for kind, name, number in kinds:
         if kind == "unlisted":
             notes.append(
@@ -115,7 +109,5 @@ def _model_notes(model: Model, names: list[str], constant: list[str], method: st
             "If the features have different units, use `scale: true` (--scale)."
         )
     if method == "gram" and model.gram_error > TOLERANCE:
-        notes.append(
-            "`method: gram` may have lost accuracy in the smallest retained components; `auto` would not."
-        )
+        notes.append("`method: gram` may have lost accuracy in the smallest retained components; `auto` would not.")
     return notes

@@ -62,14 +62,10 @@ class ScoreFolder:
             found = sorted(system.walk(path, lambda name: not name.startswith(".")))
         hidden = [entry.path for entry in found if paths.name(entry.path).startswith(".")]
         files = [
-            entry
-            for entry in found
-            if not paths.name(entry.path).startswith(".") and entry.path != f"{path}/{SUCCESS}"
+            entry for entry in found if not paths.name(entry.path).startswith(".") and entry.path != f"{path}/{SUCCESS}"
         ]
         described = for_each(lambda entry: _describe(entry, storage), files, lambda entry: entry.path)
-        if foreign := [
-            entry.path[len(path) + 1 :] for entry, each in zip(files, described, strict=True) if not each
-        ]:
+        if foreign := [entry.path[len(path) + 1 :] for entry, each in zip(files, described, strict=True) if not each]:
             raise StoreError(
                 f"The output folder {path} holds files that `transform` did not write, or that are damaged: "
                 f"{some(foreign)}. Remove them, or name a new or empty folder."
@@ -96,9 +92,7 @@ class ScoreFolder:
                 system.move(temporary, final)
             doomed = set(stale) - set(staged.values())
             system.remove([*doomed, *self.leftovers])
-            emptied = {
-                folder for path in doomed for folder in paths.ancestors(path) if len(folder) > len(self.path)
-            }
+            emptied = {folder for path in doomed for folder in paths.ancestors(path) if len(folder) > len(self.path)}
             system.remove_if_empty(sorted(emptied, reverse=True))
             with system.writing(success):
                 pass

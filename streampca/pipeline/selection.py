@@ -25,9 +25,7 @@ def select(members: Sequence[Member], lost: Sequence[File], pipeline: Pipeline) 
     exempt = present - {member.file.hive for member in members if not member.pinned}
     conditions, reasons = pipeline.input.conditions, {}
     for hive, file in files.items():
-        if not all(
-            each.holds_for_key(file.keys[each.column]) for each in conditions if each.column in file.keys
-        ):
+        if not all(each.holds_for_key(file.keys[each.column]) for each in conditions if each.column in file.keys):
             reasons[hive] = "`filter` leaves its partition out"
 
     def partitions_by(keys: Sequence[str], setting: str, optional: set[str]) -> dict[str, Partition]:
@@ -38,11 +36,7 @@ def select(members: Sequence[Member], lost: Sequence[File], pipeline: Pipeline) 
             values = [file.keys.get(key) for key in keys]
             if absent := [key for key in keys if key not in file.keys]:
                 if hive in present - optional:
-                    hint = (
-                        suggest(absent[0], file.keys)
-                        if file.keys
-                        else "Keys are folders such as day=2026-01-31."
-                    )
+                    hint = suggest(absent[0], file.keys) if file.keys else "Keys are folders such as day=2026-01-31."
                     raise SettingsError(
                         f"`{setting}` is by {absent[0]!r}, which is not a partition key of {file.path}. {hint}"
                     )
@@ -56,9 +50,7 @@ def select(members: Sequence[Member], lost: Sequence[File], pipeline: Pipeline) 
         ranks = dict(zip(found, _ranks(window.by, list(found.values())), strict=True))
         newest = sorted({rank for hive, rank in ranks.items() if hive in present})[-window.last :]
         if len(newest) == window.last:
-            reasons |= {
-                hive: "it is older than the window" for hive, rank in ranks.items() if rank < newest[0]
-            }
+            reasons |= {hive: "it is older than the window" for hive, rank in ranks.items() if rank < newest[0]}
 
     weights = {}
     if (decay := pipeline.refit.half_life) and (found := partitions_by(decay.by, "half_life", set())):
@@ -68,10 +60,7 @@ def select(members: Sequence[Member], lost: Sequence[File], pipeline: Pipeline) 
                 "numbers or dates, or the keys year, month, day and hour in that order."
             )
         now = max((place for hive, place in zip(found, places, strict=True) if hive in present), default=0)
-        weights = {
-            hive: 0.5 ** (max(now - place, 0) / decay.after)
-            for hive, place in zip(found, places, strict=True)
-        }
+        weights = {hive: 0.5 ** (max(now - place, 0) / decay.after) for hive, place in zip(found, places, strict=True)}
     return Selection({hive: weights.get(hive, 1.0) for hive in files if hive not in reasons}, reasons)
 
 

@@ -101,12 +101,7 @@ def transform(
 
     scoring = Scoring(snapshot.model, recipe, layout, every_row=True)
     finals = _targets(footers, listing, folder, scoring, identity)
-    stale = [
-        path
-        for each in folder.outputs
-        if each is not current.get(each.origin.source.real)
-        for path in each.paths
-    ]
+    stale = [path for each in folder.outputs if each is not current.get(each.origin.source.real) for path in each.paths]
     is_unchanged = not finals and not stale and folder.is_complete and not folder.leftovers
     tally = Counter(written=sum(footer.rows for footer in footers))
     if not dry_run and not is_unchanged:
@@ -153,9 +148,7 @@ def _lost(
 ) -> list[File]:
     """Scored files that a named folder or pattern no longer has."""
     unnamed = [
-        file
-        for real, file in sources.items()
-        if real not in named and any(covers(path, file) for path in inputs)
+        file for real, file in sources.items() if real not in named and any(covers(path, file) for path in inputs)
     ]
     present = locate(unnamed, runner.storage)
     lost = [file for file in unnamed if file.real not in present or not present[file.real].size]
@@ -165,18 +158,12 @@ def _lost(
     return lost
 
 
-def _layout(
-    snapshot: Snapshot, catalog: Catalog, keep: Sequence[str] | None, existing: Output | None
-) -> Layout:
+def _layout(snapshot: Snapshot, catalog: Catalog, keep: Sequence[str] | None, existing: Output | None) -> Layout:
     """A folder that has scores keeps its columns, widened if the new files need it."""
     recipe, source = snapshot.state.recipe, _source(snapshot)
     if existing:
         before = _layout_of(existing, snapshot)
-        return (
-            before.widened(Layout.of(catalog, recipe, before.labels.names), catalog)
-            if catalog.footers
-            else before
-        )
+        return before.widened(Layout.of(catalog, recipe, before.labels.names), catalog) if catalog.footers else before
     if keep is None and source.keep is not None:  # new data need not have every column that the fit kept
         labels = [name for name in snapshot.state.labels if name in catalog.entries]
     else:
@@ -200,16 +187,12 @@ def _targets(
     """A file keeps its place in the order when it is scored again, and new files come last."""
     names = {each.origin.source.real: each.stem for each in folder.outputs}
     first = max((int(stem.partition("-")[0]) + 1 for stem in names.values()), default=0)
-    names |= stems(
-        ([file for file in files if file.real not in names] for files in listing.by_input.values()), first
-    )
+    names |= stems(([file for file in files if file.real not in names] for files in listing.by_input.values()), first)
     layout, targets = scoring.layout, []
     for footer in footers:
         file, pieces = footer.file, passes.score_pieces(footer, scoring.recipe.width)
         tag = digest([file.fingerprint, identity, str(layout)])[:12]
         metadata = Origin(file, identity, layout.keys, len(pieces)).to_metadata()
         start = f"{folder.path}/{layout.folder(file)}{names[file.real]}.{tag}"
-        targets += [
-            ScoreFile(piece, f"{start}.{index:03d}.parquet", metadata) for index, piece in enumerate(pieces)
-        ]
+        targets += [ScoreFile(piece, f"{start}.{index:03d}.parquet", metadata) for index, piece in enumerate(pieces)]
     return targets

@@ -32,11 +32,7 @@ def _text(value: Any) -> Any:
 
 
 def _list(value: Any) -> list[Any]:
-    return (
-        []
-        if value is None
-        else [_text(each) for each in (value if isinstance(value, list | tuple) else [value])]
-    )
+    return [] if value is None else [_text(each) for each in (value if isinstance(value, list | tuple) else [value])]
 
 
 def _share(value: Any) -> Any:
@@ -53,9 +49,7 @@ def _components(value: Any) -> Components:
         return int(text)
     if re.fullmatch(r"\d*\.\d+(e-\d+)?|\de-\d+", text) and 0 < float(text) <= 1:
         return float(text)
-    raise ValueError(
-        "should be a count such as 10, a share of variance such as 0.95 or 95%, all, kaiser or mle"
-    )
+    raise ValueError("should be a count such as 10, a share of variance such as 0.95 or 95%, all, kaiser or mle")
 
 
 def _duration(value: Any) -> float:
@@ -107,9 +101,7 @@ _TRIPLE = {"type": "array", "minItems": 3, "maxItems": 3}
 
 Name = Annotated[str, BeforeValidator(_text)]
 Names = Annotated[list[str], BeforeValidator(_list), _schema(_SCALAR, {"type": "array", "items": _SCALAR})]
-Share = Annotated[
-    float, BeforeValidator(_share), _schema({"type": "number", "minimum": 0}, {"type": "string"})
-]
+Share = Annotated[float, BeforeValidator(_share), _schema({"type": "number", "minimum": 0}, {"type": "string"})]
 Duration = Annotated[float, BeforeValidator(_duration), _schema({"type": ["string", "number"]})]
 Bytes = Annotated[int, BeforeValidator(_bytes), _schema({"type": ["string", "integer"]})]
 Conditions = Annotated[

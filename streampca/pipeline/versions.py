@@ -30,9 +30,7 @@ def on_top_of_the_log(store: Store, attempt: Callable[[Commit | None], T]) -> T:
                 raise
         if races == MOST_RACES:
             break
-    raise StoreError(
-        f"Other writers committed to {store.path} {MOST_RACES} times during this run. Run it again."
-    )
+    raise StoreError(f"Other writers committed to {store.path} {MOST_RACES} times during this run. Run it again.")
 
 
 def publish(store: Store, head: Commit | None, version: Version) -> Commit:
@@ -50,9 +48,7 @@ def show(store: Store, number: int | None = None) -> Result:
 
 def history(store: Store) -> dict[str, Any]:
     head = store.head()
-    found = {
-        (version := store.log.read(number).version).number: version for number in range(1, head.number + 1)
-    }
+    found = {(version := store.log.read(number).version).number: version for number in range(1, head.number + 1)}
     versions = [
         {"version": number, "current": number == head.version.number, "pruned": number < head.oldest}
         | {key: value for key, value in asdict(version).items() if key not in ("number", "entry")}
@@ -74,9 +70,7 @@ def rollback(store: Store, number: int) -> Result:
         if target.version.folder == current.version.folder:
             return replace(describe(current, head.store_bytes), status="unchanged", files=NO_FILES)
         files, drift = _difference(current, target)
-        version = replace(
-            target.version, number=current.version.number + 1, entry=head.number + 1, time=now()
-        )
+        version = replace(target.version, number=current.version.number + 1, entry=head.number + 1, time=now())
         version = replace(version, action="rollback", restores=number, files=files, drift=drift, bytes=0)
         publish(store, head, version)
         return replace(result, version=version.number, files=files, drift=drift)

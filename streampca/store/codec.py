@@ -47,9 +47,7 @@ def encode_summary(summary: Summary) -> bytes:
     is_square = matrix.shape[0] == matrix.shape[1]
     is_triangle = is_square and (summary.form == "gram" or not np.tril(matrix, -1).any())
     packed = matrix[_upper(len(matrix))] if is_triangle else matrix
-    return _encode(
-        _values(summary) | {"matrix": packed, "gaps": summary.gaps.tolist(), "tally": dict(summary.tally)}
-    )
+    return _encode(_values(summary) | {"matrix": packed, "gaps": summary.gaps.tolist(), "tally": dict(summary.tally)})
 
 
 def decode_summary(content: bytes) -> Summary:

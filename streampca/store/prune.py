@@ -35,9 +35,7 @@ def plan_prune(store: Store, head: Commit, keep: int) -> Pruning:
     total, long_ago = 0, time.time() - GRACE
     with explained(StoreError, f"list {store.path}"):
         entries = [
-            entry
-            for entry in store.system.walk(store.path, lambda name: name != "latest")
-            if not entry.is_folder
+            entry for entry in store.system.walk(store.path, lambda name: name != "latest") if not entry.is_folder
         ]
     for entry in entries:
         name, total = entry.path[len(store.path) + 1 :], total + entry.size

@@ -60,9 +60,7 @@ _MEMBER_COLUMNS = {
 def encode_members(members: list[Member]) -> bytes:
     columns = {name: [getattr(member.file, name) for member in members] for name in _FILE_COLUMNS}
     columns |= {name: [getattr(member, name) for member in members] for name in _MEMBER_COLUMNS}
-    return codec.encode_table(
-        pa.table(columns, pa.schema(_FILE_COLUMNS | _MEMBER_COLUMNS)), compression="zstd"
-    )
+    return codec.encode_table(pa.table(columns, pa.schema(_FILE_COLUMNS | _MEMBER_COLUMNS)), compression="zstd")
 
 
 def decode_members(content: bytes) -> list[Member]:

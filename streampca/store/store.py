@@ -40,9 +40,7 @@ class Store:
 
     def head(self) -> Commit:
         if (head := self.log.head()) is None:
-            raise StoreError(
-                f"There is no model at {self.path}. Make one with `streampca fit` or `streampca run`."
-            )
+            raise StoreError(f"There is no model at {self.path}. Make one with `streampca fit` or `streampca run`.")
         return head
 
     def open(self, number: int | None = None, head: Commit | None = None) -> "Snapshot":
@@ -139,9 +137,7 @@ class Store:
                     self.system.remove([f"{self.path}/{folder}"])
             raise
 
-    def write_version(
-        self, folder: str, new: State, members: list[Member], total: Summary, model: Model
-    ) -> None:
+    def write_version(self, folder: str, new: State, members: list[Member], total: Summary, model: Model) -> None:
         for name, table in tables.build(model, new.recipe, new.tally).items():
             self.write(f"{folder}/{name}.parquet", codec.encode_table(table, use_dictionary=False))
         self.write(f"{folder}/state/state.json", state.encode_state(new))

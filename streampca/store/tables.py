@@ -31,9 +31,7 @@ def build(model: Model, recipe: Recipe, tally: Mapping[str, int]) -> dict[str, p
     return {
         "loadings": pa.table({"feature": feature, **dict(zip(components, model.axes.T, strict=True))}),
         "variance": variance(model),
-        "features": pa.table(
-            {"feature": feature, "mean": model.mean, "sdev": model.sdev, "missing": missing}
-        ),
+        "features": pa.table({"feature": feature, "mean": model.mean, "sdev": model.sdev, "missing": missing}),
         "projection": pa.table(
             {
                 "feature": feature,
