@@ -1,19 +1,20 @@
 """Which Parquet files some inputs name. Whatever is passed over is recorded, with the reason."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from streampca.data import partitions, paths
+from streampca.data import lakes, partitions, paths
 from streampca.data.storage import Entry, Storage, explained, for_each
 from streampca.errors import DataError, some
 
 STORE_MARKER = "_streampca"
 EXTENSIONS = (".parquet", ".parq", ".pq")
 MAGIC = b"PAR1"
+FEW_REQUESTS = 2
 WORK_IN_PROGRESS = re.compile(r"_temporary|\.spark-staging.*|\.hive-staging.*")
 
 
@@ -72,7 +73,7 @@ _hive_of = lru_cache(maxsize=4096)(partitions.hive_of)
 
 def list_inputs(inputs: Sequence[str], storage: Storage, known: Container[str] = (), output: str = "") -> Listing:
     """Lists files, folders and globs. `known` files are taken to be Parquet; `output` is never input."""
-    lister = _Lister(storage, known, output)
+    lister = _Lister(inputs, storage, known, output)
     for path in dict.fromkeys(inputs):
         with explained(DataError, f"list {path}"):
             lister.add(path)
@@ -80,82 +81,141 @@ def list_inputs(inputs: Sequence[str], storage: Storage, known: Container[str] =
 
 
 def locate(files: Iterable[File], storage: Storage) -> dict[str, File]:
-    """Those of the files that still exist, as they are now, with one listing per folder."""
+    """Those of the files that still exist, as they are now, with one listing per folder.
+
+    A file that a Delta table has replaced is gone, though it stays on the disk until a vacuum.
+    """
     by_folder: dict[str, dict[str, File]] = defaultdict(dict)
+    tables, found = _Tables(storage), {}
     for file in files:
-        by_folder[file.folder][file.path] = file
+        with explained(DataError, f"list {file.folder}"):
+            if file.stamp or not (table := tables.of(file.folder)):
+                by_folder[file.folder][file.path] = file
+            elif now := tables.files(table).get(file.path):
+                found[now.real] = now
 
     def present(folder: str) -> list[File]:
         with explained(DataError, f"list {folder}"):
             entries = storage.at(folder).children(folder)
         return [
-            File(entry.path, entry.real, entry.size, entry.stamp, was.hive, entry.modified)
-            for entry in entries
-            if (was := by_folder[folder].get(entry.path))
+            replace(File.at(now), hive=was.hive, stamp=now.stamp if was.stamp or now.size != was.size else "")
+            for now in entries
+            if (was := by_folder[folder].get(now.path))
         ]
 
-    return {file.real: file for found in for_each(present, list(by_folder), str) for file in found}
+    return found | {file.real: file for each in for_each(present, list(by_folder), str) for file in each}
 
 
 def covers(source: str, file: File) -> bool:
     """Whether a path, folder or pattern reaches a file."""
-    return any(
-        paths.is_within(path, source) or fnmatchcase(path, source) or fnmatchcase(path, f"{source}/*")
-        for path in (file.path, file.real)
-    )
+    return any(paths.is_within(path, source) or paths.matches(path, source) for path in (file.path, file.real))
+
+
+class _Tables:
+    """The Delta tables that a listing meets. Each log is read once."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage, self.of = storage, lakes.delta_finder(storage)
+        self.read: dict[str, dict[str, File]] = {}
+
+    def files(self, table: str) -> dict[str, File]:
+        if table not in self.read:
+            from streampca.data.delta import live_files
+
+            self.read[table] = {file.path: file for file in live_files(table, self.storage)}
+        return self.read[table]
 
 
 class _Lister:
-    def __init__(self, storage: Storage, known: Container[str], output: str) -> None:
-        self.storage, self.known, self.listing = storage, known, Listing()
+    def __init__(self, inputs: Sequence[str], storage: Storage, known: Container[str], output: str) -> None:
+        self.storage, self.known, self.listing, self.tables = storage, known, Listing(), _Tables(storage)
         self.output = entry.real if output and (entry := storage.at(output).stat(output)) else None
+        self.inputs_in = Counter(paths.parent(path) for path in inputs if paths.protocol(path))
+        self.children: dict[str, dict[str, Entry]] = {}
+        self.stats: dict[str, Entry | None] = {}
         self.seen: dict[object, str] = {}
-        self.probed: set[str] = set()
 
     def add(self, path: str) -> None:
         roots = self._roots(path)
         if roots is None:
             self.listing.absent.append(path)
             return
-        entries = []
+        entries: list[Entry] = []
+        live: list[File] = []
         for root in roots:
-            self._refuse_tables_above(root)
             if root.path == path and self._is_output(root):
                 raise DataError(f"The input {path} is inside the output folder. Write the output elsewhere.")
-            entries += self._walk(root.path) if root.is_folder else [root]
-        entries = sorted({entry.path: entry for entry in entries if not self._is_output(entry)}.values())
+            if table := self.tables.of(root.path if root.is_folder else paths.parent(root.path)):
+                live += self._part_of(table, root)
+            elif root.is_folder:
+                plain, tables = self._walk(root.path)
+                entries += plain
+                live += [file for table in tables for file in self.tables.files(table).values()]
+            else:
+                entries.append(root)
+        entries = list({entry.path: entry for entry in entries if not self._is_output(entry)}.values())
         verdicts = for_each(lambda e: self._why_not_data(e, named=e.path == path), entries, self._to_sniff)
         self.listing.skipped |= {entry.path: why for entry, why in zip(entries, verdicts, strict=True) if why}
-        data = [entry for entry, why in zip(entries, verdicts, strict=True) if not why]
+        data = {File.at(e): e.inode or e.real for e, why in zip(entries, verdicts, strict=True) if not why}
+        data |= {file: file.real for file in live}
         if not data:
             self.listing.empty.append(path)
         # Where a file is reached both directly and by a link, its own name gives its partition.
-        first = {entry for entry in sorted(data, key=lambda e: e.path != e.real) if self._is_first_sight(entry)}
-        self.listing.by_input[path] = [File.at(entry) for entry in data if entry in first]
+        direct_first = sorted(data, key=lambda file: (file.path != file.real, file.path))
+        first = [file for file in direct_first if self._is_first_sight(file, data[file])]
+        self.listing.by_input[path] = sorted(first, key=lambda file: file.path)
+
+    def _stat(self, path: str) -> Entry | None:
+        """In an object store, one listing serves all the inputs of a folder."""
+        folder, system = paths.parent(path), self.storage.at(path)
+        if self.inputs_in[folder] > FEW_REQUESTS and not path.startswith("http"):
+            if folder not in self.children:
+                self.children[folder] = {}
+                with suppress(PermissionError):  # objects may be readable where their folder is not
+                    self.children[folder] = {entry.path: entry for entry in system.children(folder)}
+            if self.children[folder]:
+                return self.children[folder].get(path)
+        if path not in self.stats:
+            self.stats[path] = system.stat(path)
+        return self.stats[path]
 
     def _roots(self, path: str) -> list[Entry] | None:
         """A real name wins over a pattern, for the whole path and for the folders that lead to a pattern."""
-        system = self.storage.at(path)
-        if entry := system.stat(path):
+        if entry := self._stat(path):
             return [entry]
-        base = next((folder for folder in paths.ancestors(path) if system.stat(folder)), "")
+        if not paths.GLOB.search(path):
+            return None
+        base = next((folder for folder in paths.ancestors(path) if self._stat(folder)), "")
         pattern = path[len(base) + 1 :]
         if not paths.GLOB.search(pattern.partition("/")[0]):
             return None
         return [
             entry
-            for entry in system.glob(base, pattern)
+            for entry in self.storage.at(path).glob(base, pattern)
             if not any(map(paths.is_hidden, entry.path[len(base) + 1 :].split("/")))
         ]
 
-    def _walk(self, root: str) -> list[Entry]:
+    def _part_of(self, table: str, root: Entry) -> list[File]:
+        files = self.tables.files(table)
+        if root.is_folder:
+            self.listing.walked.add(root.path)
+            return [file for file in files.values() if root.path == table or paths.is_within(file.path, root.path)]
+        if root.path not in files:
+            self.listing.skipped[root.path] = "it is not one of its Delta table's current files"
+            return []
+        return [files[root.path]]
+
+    def _walk(self, root: str) -> tuple[list[Entry], list[str]]:
+        """The plain files below a folder, and the Delta tables."""
         self.listing.walked.add(root)
-        found, stores = [], set()
+        found, stores, tables = [], set(), set()
         for entry in self.storage.at(root).walk(root, lambda name: not paths.is_hidden(name)):
             folder, name = paths.parent(entry.path), paths.name(entry.path)
-            _refuse_table(folder, name)
+            lakes.refuse_unreadable(entry.path)
             if name == STORE_MARKER:
                 stores.add(folder)
+            elif name == lakes.DELTA_LOG:
+                tables.add(folder)
             elif entry.is_folder and WORK_IN_PROGRESS.fullmatch(name):
                 inside = self.storage.at(root).walk(entry.path)
                 self.listing.busy[folder] = max([entry.modified, *(file.modified for file in inside)])
@@ -164,22 +224,8 @@ class _Lister:
                     found.append(entry)
                 elif name.endswith(EXTENSIONS):
                     self.listing.skipped[entry.path] = "its name starts with _"
-        return [entry for entry in found if not stores or stores.isdisjoint(paths.ancestors(entry.path))]
-
-    def _refuse_tables_above(self, root: Entry) -> None:
-        """Part of a table's folder is as misleading as the whole."""
-        system = self.storage.at(root.path)
-        for folder in paths.ancestors(root.path):
-            if folder in self.probed:
-                return
-            self.probed.add(folder)
-            try:
-                names = [name for name in (".hoodie", "_delta_log") if system.stat(f"{folder}/{name}")]
-                metadata = system.children(f"{folder}/metadata") if f"{folder}/data/" in f"{root.path}/" else []
-            except PermissionError:
-                return
-            for path in [f"{folder}/{name}" for name in names] + [entry.path for entry in metadata]:
-                _refuse_table(paths.parent(path), paths.name(path))
+        apart = stores | tables
+        return [entry for entry in found if not apart or apart.isdisjoint(paths.ancestors(entry.path))], sorted(tables)
 
     def _is_output(self, entry: Entry) -> bool:
         return self.output is not None and paths.is_within(entry.real, self.output)
@@ -196,24 +242,10 @@ class _Lister:
         with self.storage.at(entry.path).open(entry.path, entry.size) as file:
             return None if file.read(len(MAGIC)) == MAGIC else "it is not Parquet"
 
-    def _is_first_sight(self, entry: Entry) -> bool:
-        identity = entry.inode or entry.real
+    def _is_first_sight(self, file: File, identity: object) -> bool:
         if identity not in self.seen:
-            self.seen[identity] = entry.path
+            self.seen[identity] = file.path
             return True
-        if self.seen[identity] != entry.path:
-            self.listing.skipped[entry.path] = f"it is the same file as {self.seen[identity]}"
+        if self.seen[identity] != file.path:
+            self.listing.skipped[file.path] = f"it is the same file as {self.seen[identity]}"
         return False
-
-
-def _refuse_table(folder: str, name: str) -> None:
-    if name.endswith(".metadata.json") and paths.name(folder) == "metadata":
-        kind, folder = "an Apache Iceberg", paths.parent(folder)
-    elif name in (".hoodie", "_delta_log"):
-        kind = "an Apache Hudi" if name == ".hoodie" else "a Delta Lake"
-    else:
-        return
-    raise DataError(
-        f"{folder} is {kind} table. Its folder also holds replaced and deleted rows, so reading it as "
-        "plain Parquet would be wrong. Export its current rows to a plain Parquet folder."
-    )

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
 from streampca.errors import SettingsError
 
@@ -44,6 +45,19 @@ def ancestors(path: str) -> Iterator[str]:
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder + "/")
+
+
+def matches(path: str, pattern: str) -> bool:
+    """Whether a glob reaches the path or a folder above it. Only `**` crosses folders."""
+
+    def starts(names: list[str], parts: list[str]) -> bool:
+        if not parts or not names:
+            return not parts
+        if parts[0] == "**":
+            return starts(names, parts[1:]) or starts(names[1:], parts)
+        return (names[0] == parts[0] or fnmatchcase(names[0], parts[0])) and starts(names[1:], parts[1:])
+
+    return bool(GLOB.search(pattern)) and starts(path.split("/"), pattern.split("/"))
 
 
 def is_hidden(entry: str) -> bool:
