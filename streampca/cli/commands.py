@@ -237,7 +237,8 @@ def init(folder: str) -> Any:
 @reporting(print_json)
 def schema(of_config: bool) -> Any:
     """Print the JSON Schema of a pipeline file, for editors."""
-    from streampca.pipeline.settings import Config, Pipeline
+    from streampca.pipeline.config import Config
+    from streampca.pipeline.settings import Pipeline
 
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | (
         Config if of_config else Pipeline

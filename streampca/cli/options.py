@@ -59,8 +59,8 @@ def computing(command: Command) -> Command:
     @click.option("--memory", metavar="SIZE", help="Peak memory, such as 4GB.  [default: half of what may be used]")
     @functools.wraps(command)
     def wrapper(config: str | None, workers: str | None, memory: str | None, **arguments: Any) -> Any:
+        from streampca.pipeline.config import running
         from streampca.pipeline.loading import load_config
-        from streampca.pipeline.request import running
 
         settings = load_config(config, workers=workers, memory=memory)
         with showing_progress() as progress, running(settings, progress) as runner:

@@ -9,8 +9,9 @@ from pydantic import ValidationError
 from streampca.data import paths
 from streampca.errors import SettingsError, suggest
 from streampca.pipeline import documents
+from streampca.pipeline.config import Config
 from streampca.pipeline.documents import Document, Place
-from streampca.pipeline.settings import Config, Pipeline, Section
+from streampca.pipeline.settings import Pipeline, Section
 
 S = TypeVar("S", bound=Section)
 PathLike = str | os.PathLike[str]

@@ -17,6 +17,7 @@ from streampca.pipeline.batches import Chunk
 from streampca.pipeline.changes import Changes, find_changes
 from streampca.pipeline.columns import Columns, settle_columns
 from streampca.pipeline.method import choose_form
+from streampca.pipeline.publishing import next_entry
 from streampca.pipeline.request import Request
 from streampca.store.log import Commit
 from streampca.store.state import Member
@@ -39,7 +40,7 @@ class Survey:
 
     @property
     def entry(self) -> int:
-        return self.head.number + 1 if self.head else 1
+        return next_entry(self.head)
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ from streampca.errors import DataError, StreampcaError, count, some
 from streampca.pipeline import guards, passes, versions
 from streampca.pipeline.loading import load_pipeline
 from streampca.pipeline.plan import Plan, make_plan, survey
+from streampca.pipeline.publishing import Draft, publish
 from streampca.pipeline.request import Request
 from streampca.pipeline.result import NO_FILES, Result, columns_of, describe
 from streampca.store.codec import encode_table
-from streampca.store.log import Commit, Version
+from streampca.store.log import Commit
 from streampca.store.state import State
 from streampca.store.store import Snapshot, Store
 
@@ -110,23 +111,10 @@ def _execute(plan: Plan, runner: Runner) -> Result:
             rows_unscored=None if scored is None else total.rows - scored,
             notes=found.columns.notes + notes,
         )
-        store.write_version(folder, state, plan.members, total, model)
-        size = sum((store.sizes(folder) | store.sizes(store.summary_folder(found.entry))).values())
-        version = Version(
-            number=previous.version.number + 1 if previous else 1,
-            entry=found.entry,
-            folder=folder,
-            action=found.request.action,
-            rows=total.rows,
-            features=recipe.width,
-            components=model.components,
-            method=total.form,
-            files=_files(plan) | {"read": len(reads)},
-            drift=asdict(drift) if drift else None,
-            bytes=size,
-        )
-        commit = versions.publish(store, found.head, version)
-    return _with_findings(describe(Snapshot(store, version), commit.store_bytes), plan)
+        files = _files(plan) | {"read": len(reads)}
+        draft = Draft(found.request.action, state, plan.members, total, model, files, drift)
+        commit = publish(store, found.head, folder, draft)
+    return _with_findings(describe(Snapshot(store, commit.version), commit.store_bytes), plan)
 
 
 def _fit(plan: Plan, runner: Runner) -> tuple[Summary, Summary, Model]:

@@ -1,14 +1,10 @@
-"""What a command asks for, and what it has to work with."""
+"""What a command asks for."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from streampca.data.storage import Storage
-from streampca.engine.runner import Progress, Runner
 from streampca.errors import SettingsError
-from streampca.pipeline.settings import Config, Pipeline
+from streampca.pipeline.settings import Pipeline
 
 
 @dataclass(frozen=True)
@@ -29,9 +25,3 @@ class Request:
         }
         if found := [message for message, applies in conflicts.items() if applies]:
             raise SettingsError(" ".join(found))
-
-
-@contextmanager
-def running(config: Config, progress: Progress | None = None) -> Iterator[Runner]:
-    with closing(Runner(Storage(config.storage_options), config.workers, config.memory, progress)) as runner:
-        yield runner

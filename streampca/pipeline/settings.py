@@ -1,14 +1,13 @@
-"""A pipeline says what to compute; a config says where."""
+"""A pipeline says what to compute."""
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from streampca.core.model import Options
 from streampca.data.choice import Wishes
 from streampca.data.filters import Condition
-from streampca.pipeline.documents import typed
-from streampca.pipeline.values import Bytes, ComponentChoice, Conditions, Duration, Name, Names, Share, Switch
+from streampca.pipeline.values import ComponentChoice, Conditions, Duration, Name, Names, Share, Switch
 
 
 class Section(BaseModel):
@@ -100,13 +99,3 @@ class Pipeline(Section):
     def options(self) -> Options:
         model = self.model
         return Options(model.components, model.center, model.scale, model.whiten, self.input.counts is not None)
-
-
-class Config(Section):
-    """A streampca config."""
-
-    workers: int | None = Field(None, ge=1, description="Local threads; by default, every usable core.")
-    memory: Bytes | None = Field(None, description="The peak for this process; by default, half of what it may use.")
-    storage_options: dict[str, dict[str, Any]] = Field({}, repr=False, description="For fsspec, by protocol.")
-
-    _typed = field_validator("storage_options", mode="before")(typed)

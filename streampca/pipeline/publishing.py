@@ -1,0 +1,46 @@
+"""Turns a solved model into the store's next version: its files, and then the commit."""
+
+from dataclasses import asdict, dataclass
+
+from streampca.core.drift import Drift
+from streampca.core.model import Model
+from streampca.core.summary import Summary
+from streampca.pipeline import versions
+from streampca.store.log import Commit, Version
+from streampca.store.state import Member, State
+from streampca.store.store import Store
+
+
+@dataclass(frozen=True)
+class Draft:
+    action: str
+    state: State
+    members: list[Member]
+    total: Summary
+    model: Model
+    files: dict[str, int]
+    drift: Drift | None
+
+
+def next_entry(head: Commit | None) -> int:
+    return head.number + 1 if head else 1
+
+
+def publish(store: Store, head: Commit | None, folder: str, draft: Draft) -> Commit:
+    """`folder` comes from `store.drafting`, and already holds any scores."""
+    entry = next_entry(head)
+    store.write_version(folder, draft.state, draft.members, draft.total, draft.model)
+    version = Version(
+        number=head.version.number + 1 if head else 1,
+        entry=entry,
+        folder=folder,
+        action=draft.action,
+        rows=draft.total.rows,
+        features=draft.state.recipe.width,
+        components=draft.model.components,
+        method=draft.total.form,
+        files=draft.files,
+        drift=asdict(draft.drift) if draft.drift else None,
+        bytes=sum((store.sizes(folder) | store.sizes(store.summary_folder(entry))).values()),
+    )
+    return versions.publish(store, head, version)
