@@ -55,14 +55,18 @@ def computing(command: Command) -> Command:
     """Gives the command a `runner`."""
 
     @config
-    @click.option("--workers", metavar="N", help="Local threads.  [default: every usable core]")
+    @click.option("--workers", metavar="N", help="Local threads, or a cluster's workers.  [default: every usable core]")
     @click.option("--memory", metavar="SIZE", help="Peak memory, such as 4GB.  [default: half of what may be used]")
+    @click.option("--scheduler", metavar="ADDRESS", help="Compute on this Dask cluster, such as tcp://host:8786.")
     @functools.wraps(command)
-    def wrapper(config: str | None, workers: str | None, memory: str | None, **arguments: Any) -> Any:
+    def wrapper(
+        config: str | None, workers: str | None, memory: str | None, scheduler: str | None, **arguments: Any
+    ) -> Any:
         from streampca.pipeline.config import running
         from streampca.pipeline.loading import load_config
 
-        settings = load_config(config, workers=workers, memory=memory)
+        instead = {"scheduler": scheduler, "cluster": {}} if scheduler else {}
+        settings = load_config(config, workers=workers, memory=memory, **instead)
         with showing_progress() as progress, running(settings, progress) as runner:
             return command(runner=runner, **arguments)
 

@@ -1,53 +1,59 @@
-"""The two Dask graphs: a fold of summaries, and a map."""
+"""The Dask graph of a pass: a task for each item, and for a fold, a tree that combines their results."""
 
 import uuid
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from streampca.core.summary import Summary, merge
+from streampca.core.summary import merge
 from streampca.engine.budget import FAN_IN
 
-Graph = tuple[Any, list[Any]]  # the tasks, and the keys of the results
+Graph = tuple[dict[Any, Any], list[Any]]  # the tasks, and the keys of the results
+Combine = Callable[[list[Any]], Any]
 
 
-def mapped(work: Callable[[Any], Any], items: Sequence[Any], name: str) -> Graph:
-    """`work` is one node, so that what it holds, such as a model, goes to each worker once."""
-    name = f"{name}-{uuid.uuid4().hex}"
+def build(work: Callable[[Any], Any], items: Sequence[Any], stage: str, combine: Combine | None) -> Graph:
+    """An item's key is (name, index).
+
+    `work` is one node, so that what it holds, such as a model, goes to each worker once. Names are random: a
+    hash of the arguments would be slow to make, and would be a hash of the credentials.
+    """
+    name = f"{stage}-{uuid.uuid4().hex}"
     shared, keys = f"job-{name}", [(name, index) for index in range(len(items))]
-    tasks: dict[Any, Any] = {
-        key: Task(key, _call, TaskRef(shared), item) for key, item in zip(keys, items, strict=True)
-    }
-    return tasks | {shared: DataNode(shared, work)}, keys
-
-
-def folded(work: Callable[[Any], Summary], items: Sequence[Any]) -> Graph:
-    tasks, keys = mapped(work, items, "summarise")
-    total = reduced(da.Array(tasks, keys[0][0], chunks=((1,) * len(keys),), meta=np.empty(0, object)))
+    tasks: dict[Any, Any] = {shared: DataNode(shared, work)}
+    tasks |= {key: Task(key, _call, TaskRef(shared), _Item(item)) for key, item in zip(keys, items, strict=True)}
+    if not combine:
+        return tasks, list(keys)
+    total = reduced(da.Array(tasks, name, chunks=((1,) * len(keys),), meta=np.empty(0, object)), combine)
     return dict(total.__dask_graph__()), total.__dask_keys__()
 
 
-def reduced(summaries: da.Array) -> da.Array:
-    """Merges an array that has one summary in each block."""
-    meta = np.empty((), object)
+def reduced(results: da.Array, combine: Combine = merge) -> da.Array:
+    """Combines an array that has one result, by default a summary, in each block."""
+    step, meta = partial(_combine, combine), np.empty((), object)
     return da.reduction(
-        summaries,
-        _merge,
-        _merge,
-        dtype=object,
-        concatenate=False,
-        split_every=FAN_IN,
-        meta=meta,
-        name="merge",
+        results, step, step, dtype=object, concatenate=False, split_every=FAN_IN, meta=meta, name="merge"
     )
 
 
-def _call(work: Callable[[Any], Any], item: Any) -> Any:
-    return work(item)
+class _Item:
+    """Keeps Dask from looking into an item, or printing it."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
-def _merge(parts: Any, axis: Any = None, keepdims: bool = False, computing_meta: bool = False) -> Any:
-    return merge(parts) if isinstance(parts, list) and not computing_meta else parts
+def _call(work: Callable[[Any], Any], item: _Item) -> Any:
+    return work(item.value)
+
+
+def _combine(
+    combine: Combine, parts: Any, axis: Any = None, keepdims: bool = False, computing_meta: bool = False
+) -> Any:
+    return combine(parts) if isinstance(parts, list) and not computing_meta else parts

@@ -1,6 +1,8 @@
 """Runs a pass over the data, on local threads. A cluster changes only how a graph is executed."""
 
+import errno
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,22 +12,26 @@ from typing import Any, Generic, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from streampca.core.summary import Summary, merge
+from streampca.core.summary import merge
 from streampca.data.reader import Reading
 from streampca.data.storage import Storage
 from streampca.engine import machine
 from streampca.engine.budget import Budget, Demand, fit_budget
-from streampca.errors import ResourceError, size
+from streampca.errors import ResourceError, StreampcaError, size
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 Advance = Callable[[int], None]  # a task calls it with the rows of each block; it raises to stop the task
 Progress = Callable[[str, int, int], None]  # stage, rows done, rows in all
+Combine = Callable[[list[Any]], Any]
 
 # Work that one thread finishes in less time than it takes to import Dask.
 QUICK_VALUES = 20_000_000
 QUICK_TASKS = 400
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0  # seconds before a retry
+PASSING_ERRORS = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EBUSY, errno.EAGAIN}
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,9 @@ class Pass(Generic[T, R]):
     rows: int
     demand: Demand
     uses_lapack: bool = False
+    sticky: bool = False  # run each item where the last sticky pass ran the item of the same index
+    reads: Sequence[str] = ()  # input files; workers must show that they see a sample of them
+    writes: str = ""  # a folder above all that tasks write; workers must show that they see it
 
 
 @dataclass(frozen=True)
@@ -44,15 +53,58 @@ class Job:
 
     work: Callable[[Any, Reading, Advance], Any]
     how: Reading
-    advance: Advance
+    retries: int
+    memory: int | None
 
-    def __call__(self, item: Any) -> Any:
-        return self.work(item, self.how, self.advance)
+    def run(self, item: Any, advance: Advance) -> Any:
+        """Tries again after a failure of the storage that may pass, and after no other."""
+        counted = attempt = 0
+
+        def counting(rows: int) -> None:
+            nonlocal counted
+            self._check_memory()
+            counted += rows
+            advance(rows)
+
+        while True:
+            try:
+                return self.work(item, self.how, counting)
+            except (StreampcaError, OSError) as error:
+                if attempt == self.retries or not _may_pass(error):
+                    raise
+            counting(-counted)
+            time.sleep(min(FIRST_PAUSE * 2**attempt, LONGEST_PAUSE))
+            attempt += 1
+
+    def _check_memory(self) -> None:
+        if self.memory and (used := machine.resident()) > self.memory:
+            raise ResourceError(
+                f"This run has reached {size(used)} of memory, past the limit of {size(self.memory)}: the files' "
+                "pages or labels are larger than their footers suggest. Raise `memory`, or lower `workers`."
+            )
+
+
+def _may_pass(error: BaseException | None) -> bool:
+    if isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None) in PASSING_ERRORS:
+        return True
+    return error is not None and _may_pass(error.__cause__)
+
+
+def default_memory(available: int, used: int) -> int:
+    return max(available // 2, used + (available - used) // 2 if used > available // 4 else 0)
+
+
+def blas_limit(threads: int, uses_lapack: bool) -> Any:
+    if uses_lapack:
+        import scipy.linalg  # noqa: F401  its own BLAS must be loaded for the limit to reach it
+    return threadpool_limits(threads, "blas")
 
 
 class Runner:
-    def __init__(self, storage: Storage, workers: int | None, memory: int | None, progress: Progress | None) -> None:
-        self.storage, self.workers, self.memory = storage, workers, memory
+    def __init__(
+        self, storage: Storage, workers: int | None, memory: int | None, progress: Progress | None, retries: int = 0
+    ) -> None:
+        self.storage, self.workers, self.memory, self.retries = storage, workers, memory, retries
         self.progress: Progress = progress or (lambda stage, done, total: None)
         self._baseline: int | None = None
 
@@ -62,74 +114,73 @@ class Runner:
     def budget(self, demand: Demand) -> Budget:
         # Later passes reuse what the first has freed, so the interpreter is measured once.
         used = self._baseline = self._baseline or machine.resident()
-        available = machine.memory()
-        limit = self.memory or max(available // 2, used + (available - used) // 2 if used > available // 4 else 0)
+        limit = self.memory or default_memory(machine.memory(), used)
         return fit_budget(demand, self.workers or machine.cores(), limit, used)
 
-    def fold(self, task: Pass[T, Summary]) -> Summary:
-        with self._running(task) as (job, budget):
-            if self._is_quick(task):
-                return reduce(lambda total, summary: merge([total, summary]), map(job, task.items))
-            from streampca.engine import graphs
+    def estimate(self, demand: Demand) -> Budget | None:
+        """The budget, for a dry run: None where finding it would start a cluster."""
+        return self.budget(demand)
 
-            return self._execute(graphs.folded(job, task.items), budget)[0]
+    def fold(self, task: Pass[T, R], combine: Combine = merge) -> R:
+        """`combine` turns a list of results into one."""
+        return self._run(task, combine)[0]
 
     def map(self, task: Pass[T, R]) -> list[R]:
-        with self._running(task) as (job, budget):
+        return self._run(task, None)
+
+    def everywhere(self, function: Callable[[], object]) -> None:
+        """Calls the function once in each process that runs tasks."""
+        function()
+
+    def _job(self, task: Pass[T, R], budget: Budget, storage: Storage) -> Job:
+        how = Reading(storage, budget.block_rows, budget.threads > 1, budget.prefetch)
+        return Job(task.work, how, self.retries, self.memory)
+
+    def _run(self, task: Pass[T, R], combine: Combine | None) -> list[R]:
+        budget = self.budget(task.demand)
+        job, meter = self._job(task, budget, self.storage), _Meter(task.stage, task.rows, self.progress)
+
+        def work(item: T) -> R:
+            return job.run(item, meter)
+
+        with blas_limit(budget.threads, task.uses_lapack):
+            meter(0)
             if self._is_quick(task):
-                return list(map(job, task.items))
+                results = map(work, task.items)
+                return [reduce(lambda total, each: combine([total, each]), results)] if combine else list(results)
+            import dask.threaded
+
             from streampca.engine import graphs
 
-            return self._execute(graphs.mapped(job, task.items, task.stage), budget)
+            with _pool(budget.workers, meter) as pool:
+                return list(dask.threaded.get(*graphs.build(work, task.items, task.stage, combine), pool=pool))
 
     def _is_quick(self, task: Pass[T, R]) -> bool:
         is_small = task.demand.values <= QUICK_VALUES and len(task.items) <= QUICK_TASKS
         return len(task.items) < 2 or (is_small and not self.workers and not task.demand.prefetch)
 
-    @contextmanager
-    def _running(self, task: Pass[T, R]) -> Iterator[tuple[Job, Budget]]:
-        budget = self.budget(task.demand)
-        self._meter = meter = _Meter(task.stage, task.rows, self.progress, self.memory)
-        if task.uses_lapack:
-            import scipy.linalg  # noqa: F401  its own BLAS must be loaded for the limit to reach it
-        with threadpool_limits(budget.threads, "blas"):
-            meter(0)
-            yield (
-                Job(
-                    task.work,
-                    Reading(self.storage, budget.block_rows, budget.threads > 1, budget.prefetch),
-                    meter,
-                ),
-                budget,
-            )
-
-    def _execute(self, graph: tuple[Any, list[Any]], budget: Budget) -> list[Any]:
-        import dask.threaded
-
-        pool = ThreadPoolExecutor(budget.workers, "streampca")
-        try:
-            return list(dask.threaded.get(*graph, pool=pool))
-        finally:  # after a failure or an interrupt, running tasks stop at their next block
-            self._meter.stopped = True
-            pool.shutdown(cancel_futures=True)
-
 
 class _Meter:
     """Counts rows from every thread, and is where a task learns that it must stop."""
 
-    def __init__(self, stage: str, total: int, progress: Progress, memory: int | None) -> None:
-        self.stage, self.total, self.progress, self.memory = stage, total, progress, memory
+    def __init__(self, stage: str, total: int, progress: Progress) -> None:
+        self.stage, self.total, self.progress = stage, total, progress
         self.done, self.stopped, self.lock = 0, False, threading.Lock()
 
     def __call__(self, rows: int) -> None:
         if self.stopped:
             raise KeyboardInterrupt
-        if self.memory and (used := machine.resident()) > self.memory:
-            raise ResourceError(
-                f"This run has reached {size(used)} of memory, past the limit of {size(self.memory)}: the files' "
-                "pages or labels are larger than their footers suggest. Raise `memory`, or lower `workers`."
-            )
         with self.lock:
             self.done += rows
             if self.total:
                 self.progress(self.stage, min(self.done, self.total), self.total)
+
+
+@contextmanager
+def _pool(threads: int, meter: _Meter) -> Iterator[ThreadPoolExecutor]:
+    pool = ThreadPoolExecutor(threads, "streampca")
+    try:
+        yield pool
+    finally:  # after a failure or an interrupt, running tasks stop at their next block
+        meter.stopped = True
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,226 @@
+"""Runs a pass on a Dask cluster. Only plans, summaries and counts pass through the client."""
+
+import pkgutil
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import dask.config
+from dask.base import annotate
+from distributed import KilledWorker
+
+import streampca
+from streampca.data.fence import fenced
+from streampca.data.storage import Storage
+from streampca.engine import graphs, machine
+from streampca.engine.budget import Budget, Demand, fit_budget
+from streampca.engine.cluster_job import WorkerJob, other_version
+from streampca.engine.cluster_sources import Source
+from streampca.engine.runner import Combine, Pass, Progress, R, Runner, T, default_memory
+from streampca.errors import ResourceError
+
+POLL_EVERY = 0.5  # seconds
+LEAST_PATIENCE = 30.0  # for one answer from the scheduler, however short `worker_timeout` is
+SAMPLED_INPUTS = 8
+_VERSION = "streampca:__version__"
+
+
+class Capacity(NamedTuple):
+    threads: int
+    available: int
+    used: int
+
+
+class ClusterRunner(Runner):
+    """It reaches for the cluster only when there is work, so a run with nothing to do starts none."""
+
+    def __init__(
+        self, storage: Storage, source: Source, memory: int | None, progress: Progress | None, retries: int, wait: float
+    ) -> None:
+        super().__init__(storage, None, memory, progress, retries)
+        self.source, self.wait = source, wait
+        self._open, self._topic = ExitStack(), f"streampca-{uuid.uuid4().hex}"
+        self._client: Any = None
+        self._capacities: dict[str, Capacity] = {}  # of the workers that have been checked
+        self._homes: dict[int, str] = {}  # where the last sticky pass ran each item
+        self._tally = _Tally()
+        self._last_worker = 0.0  # when there last was one
+
+    def close(self) -> None:
+        self._open.close()
+
+    def estimate(self, demand: Demand) -> Budget | None:
+        return None
+
+    def budget(self, demand: Demand) -> Budget:
+        """For the tightest worker. The solve is the client's, so it is not counted."""
+        with self._talking():
+            self._connect()
+            self._last_worker = time.monotonic()
+            while not (workers := self._workers()):
+                time.sleep(POLL_EVERY / 5)
+        budgets = [
+            fit_budget(replace(demand, afterwards=0), threads, self.memory or default_memory(available, used), used)
+            for threads, available, used in set(workers)
+        ]
+        return min(budgets, key=lambda budget: (budget.workers, budget.block_rows, budget.prefetch))
+
+    def everywhere(self, function: Callable[[], object]) -> None:
+        """A worker that cannot be reached is passed over: this is for tidying up, also after a failure."""
+        if self._client and self._client.status == "running":
+            with suppress(OSError, CancelledError):
+                self._client.run(function, on_error="ignore", callback_timeout=LEAST_PATIENCE)
+
+    def _run(self, task: Pass[T, R], combine: Combine | None) -> list[R]:
+        if not task.items:
+            return []
+        budget = self.budget(task.demand)
+        with fenced(self.storage, task.writes) as (storage, mark):
+            must_see = {path: f"the input {path}" for path in _sample(task.reads)}
+            must_see |= {mark: f"the output {task.writes}"} if mark else {}
+            self._tally = tally = _Tally()
+            job = self._job(task, budget, storage)
+            work = WorkerJob(job, budget, task.uses_lapack, streampca.__version__, must_see, self._topic, tally.token)
+            with self._talking(), self._submitted(graphs.build(work, task.items, task.stage, combine), task) as futures:
+                self._follow(futures, task)
+                results = self._client.gather(futures)
+        if task.sticky:
+            self._homes = tally.homes
+        if task.rows:
+            self.progress(task.stage, task.rows, task.rows)
+        return results
+
+    def _connect(self) -> None:
+        if self._client:
+            return
+        self._client = client = self._open.enter_context(self.source(min(self.wait, LEAST_PATIENCE)))
+        try:  # it unpickles the graph
+            version = client.run_on_scheduler(pkgutil.resolve_name, _VERSION, callback_timeout=self._patience)
+        except ImportError as error:
+            version = error
+        _check_version("The scheduler", version)
+        client.subscribe_topic(self._topic, lambda event: self._tally.add(*event[1]))
+        self._open.callback(lambda: client.status == "running" and client.unsubscribe_topic(self._topic))
+
+    @property
+    def _patience(self) -> float:
+        return max(self.wait, LEAST_PATIENCE)
+
+    def _workers(self) -> list[Capacity]:
+        """Those there are now. Each is checked when it is first seen."""
+        client = self._client
+        if client.status != "running":
+            raise ConnectionError
+        addresses = client.sync(client.scheduler.ncores, callback_timeout=self._patience)
+        if new := [address for address in addresses if address not in self._capacities]:
+            # The standard library answers the first question, since streampca may not be there to.
+            for address, version in self._ask(new, pkgutil.resolve_name, _VERSION).items():
+                _check_version(f"The worker {address}", version)
+            for address, found in self._ask(new, _capacity).items():
+                if isinstance(found, Exception):
+                    raise _lacking(f"The worker {address}", found)
+                self._capacities[address] = Capacity(*found)
+        workers = [self._capacities[address] for address in addresses if address in self._capacities]
+        if workers:
+            self._last_worker = time.monotonic()
+        elif time.monotonic() - self._last_worker > self.wait:
+            raise ResourceError(
+                f"The cluster at {client.scheduler.address} has had no worker for {self.wait:g} s. "
+                "Start some, or raise `worker_timeout`. Nothing was published, and the next run resumes."
+            )
+        return workers
+
+    def _ask(self, workers: list[str], function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        """The answer or the exception of each worker that is still there."""
+        options = {"workers": workers, "on_error": "return", "callback_timeout": self._patience}
+        answers = self._client.run(function, *arguments, **options)
+        return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
+
+    @contextmanager
+    def _submitted(self, graph: graphs.Graph, task: Pass[T, R]) -> Iterator[list[Any]]:
+        homes = {key: [self._homes[key[1]]] for key in graph[0] if task.sticky and self._has_home(key, task.stage)}
+        places = {"workers": lambda key: homes.get(key, []), "allow_other_workers": True} if homes else {}
+        with annotate(**places), dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+            futures = self._client.get(*graph, sync=False)
+        try:
+            yield futures
+        finally:  # this cancels whatever is still to run
+            for future in futures:
+                future.release()
+
+    def _has_home(self, key: Any, stage: str) -> bool:
+        return key[0].rpartition("-")[0] == stage and key[1] in self._homes
+
+    def _follow(self, futures: list[Any], task: Pass[T, R]) -> None:
+        """Returns when every task is done, and raises at the first that fails."""
+        waiting = futures
+        while waiting:
+            if task.rows:
+                self.progress(task.stage, min(self._tally.total, task.rows), task.rows)
+            pause = time.monotonic() + POLL_EVERY
+            while waiting and time.monotonic() < pause:
+                with suppress(TimeoutError):
+                    waiting[-1].exception(timeout=POLL_EVERY)
+                waiting = [future for future in futures if future.status != "finished"]
+                for future in waiting:
+                    if future.status in ("error", "cancelled"):
+                        self._workers()  # one that has just joined may be the cause
+                        future.result()
+            if waiting:
+                self._workers()
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
+        except KilledWorker as error:
+            raise ResourceError(
+                f"One task has been running on {error.allowed_failures + 1} workers as they died, the last at "
+                f"{error.last_worker.address}. They may be running out of memory: set `memory` to what one may use. "
+                "Nothing was published, and the next run resumes."
+            ) from error
+        except (OSError, CancelledError) as error:
+            raise ResourceError(
+                "The connection to the Dask scheduler was lost. Nothing was published; start the cluster again, "
+                "and the next run resumes."
+            ) from error
+
+
+class _Tally:
+    """The progress of one pass. A task that runs twice counts once."""
+
+    def __init__(self) -> None:
+        self.token, self.total = uuid.uuid4().hex, 0
+        self.rows: dict[int, int] = {}
+        self.homes: dict[int, str] = {}
+
+    def add(self, token: str, index: int, rows: int, worker: str) -> None:
+        if token == self.token:
+            before = self.rows.get(index, 0)
+            self.rows[index], self.homes[index] = max(rows, before), worker
+            self.total += max(rows - before, 0)
+
+
+def _capacity(dask_worker: Any) -> tuple[int, int, int]:
+    return dask_worker.state.nthreads, dask_worker.memory_manager.memory_limit or machine.memory(), machine.resident()
+
+
+def _check_version(who: str, version: object) -> None:
+    if isinstance(version, Exception):
+        raise _lacking(who, version)
+    if version != streampca.__version__:
+        raise other_version(who, str(version), streampca.__version__)
+
+
+def _lacking(who: str, error: Exception) -> ResourceError:
+    return ResourceError(
+        f"{who} cannot import streampca ({error}). Install streampca {streampca.__version__} on the whole cluster."
+    )
+
+
+def _sample(paths: Sequence[str]) -> Sequence[str]:
+    return [*paths[:: len(paths) // SAMPLED_INPUTS + 1], *paths[-1:]]

@@ -1,0 +1,116 @@
+"""A pass as a Dask worker runs it."""
+
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from distributed import get_worker
+
+import streampca
+from streampca.data.storage import explained
+from streampca.engine.budget import Budget
+from streampca.engine.runner import Job, blas_limit
+from streampca.errors import ResourceError
+
+REPORT_EVERY = 0.5  # seconds
+
+
+def other_version(who: str, theirs: str, ours: str) -> ResourceError:
+    return ResourceError(
+        f"{who} has streampca {theirs}, and this is streampca {ours}. Install the same version on the whole cluster."
+    )
+
+
+@dataclass(frozen=True)
+class WorkerJob:
+    job: Job
+    budget: Budget
+    uses_lapack: bool
+    version: str
+    must_see: dict[str, str]  # path: what it is
+    topic: str  # of progress events
+    token: str  # of this pass
+
+    def __call__(self, item: Any) -> Any:
+        with _turn(self):
+            report = _Report(self.topic, self.token)
+            result = self.job.run(item, report.advance)
+            report.send()
+            return result
+
+    def check(self) -> None:
+        """Here and not on the client, so that it also holds for a worker that joins during the pass."""
+        who = f"The worker {get_worker().address}"
+        if streampca.__version__ != self.version:
+            raise other_version(who, streampca.__version__, self.version)
+        for path, what in self.must_see.items():
+            with explained(ResourceError, f"reach {what} from the worker {get_worker().address}"):
+                is_there = self.job.how.storage.at(path).stat(path)
+            if not is_there:
+                raise ResourceError(
+                    f"{who} cannot see {what}. Workers need the input and the output at the same paths as this "
+                    "machine: put them on a shared file system, or in an object store."
+                )
+
+
+class _Report:
+    """Tells the client how far one task is, and is where the task learns that nobody waits for it."""
+
+    def __init__(self, topic: str, token: str) -> None:
+        self.worker, self.topic, self.token = get_worker(), topic, token
+        self.key: Any = self.worker.get_current_task()
+        self.rows, self.sent = 0, time.monotonic()
+
+    def advance(self, rows: int) -> None:
+        state = self.worker.state.tasks.get(self.key)
+        if state is None or state.state == "cancelled":
+            raise CancelledError
+        self.rows += rows
+        if time.monotonic() - self.sent >= REPORT_EVERY:
+            self.send()
+
+    def send(self) -> None:
+        self.sent = time.monotonic()
+        self.worker.log_event(self.topic, [self.token, self.key[1], self.rows, self.worker.address])
+
+
+class _Seat:
+    """What the tasks of one pass share in one worker, for as long as any of them is running."""
+
+    def __init__(self, job: WorkerJob) -> None:
+        self.slots, self.users = threading.Semaphore(job.budget.workers), 0
+
+
+_lock = threading.Lock()
+_seats: dict[tuple[str, str], _Seat] = {}
+_checked: dict[str, str] = {}  # worker: the last pass that it was checked for
+_limits: list[Any] = []  # the BLAS's limit is the whole process's, so the last task to end lifts them all
+
+
+@contextmanager
+def _turn(job: WorkerJob) -> Iterator[None]:
+    """Waits until the memory budget allows another task in this worker."""
+    address = get_worker().address
+    with _lock:
+        if _checked.get(address) != job.token:
+            job.check()
+            _checked[address] = job.token
+        if (place := (address, job.token)) not in _seats:
+            _limits.append(blas_limit(job.budget.threads, job.uses_lapack))
+            _seats[place] = _Seat(job)
+        seat = _seats[place]
+        seat.users += 1
+    try:
+        with seat.slots:
+            yield
+    finally:
+        with _lock:
+            seat.users -= 1
+            if not seat.users:
+                del _seats[place]
+            while _limits and not _seats:
+                _limits.pop().restore_original_limits()
