@@ -25,17 +25,11 @@ def print_json(result: Any) -> None:
 
 def fail(error: BaseException, as_json: bool) -> int:
     """Reports the error, and returns the exit status."""
-    status, message = (
-        1,
-        f"Unexpected {type(error).__name__}: {error}. Run again with --debug for the traceback.",
-    )
+    status, message = 1, f"Unexpected {type(error).__name__}: {error}. Run again with --debug for the traceback."
     if isinstance(error, StreampcaError):
         status, message = error.exit_status, str(error)
     elif isinstance(error, KeyboardInterrupt):
-        status, message = (
-            INTERRUPTED,
-            "Interrupted. The store holds a whole version, and the next run resumes.",
-        )
+        status, message = INTERRUPTED, "Interrupted. Nothing is half-published, and it is safe to run again."
     elif isinstance(error, MemoryError):
         message = "The machine ran out of memory. Set `memory` (--memory) to what is really free."
     elif isinstance(error, OSError):

@@ -3,7 +3,7 @@
 import errno
 import glob
 import os
-import shutil
+import re
 import stat
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +14,8 @@ import pyarrow as pa
 
 from streampca.data import paths
 from streampca.data.storage import Entry
+
+_TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.tmp")
 
 
 class Disk:
@@ -64,7 +66,7 @@ class Disk:
         return _staged(path, os.replace)
 
     def create(self, path: str, content: bytes) -> None:
-        with _staged(path, os.link) as file:
+        with _staged(path, _link) as file:
             file.write(content)
 
     def move(self, source: str, target: str) -> None:
@@ -74,11 +76,7 @@ class Disk:
 
     def remove(self, targets: Iterable[str]) -> None:
         for target in targets:
-            with suppress(FileNotFoundError):
-                if os.path.isdir(target) and not os.path.islink(target):
-                    shutil.rmtree(target)
-                else:
-                    os.unlink(target)
+            _remove(target)
 
     def remove_if_empty(self, folders: Iterable[str]) -> None:
         for folder in folders:
@@ -88,6 +86,34 @@ class Disk:
 
 def temporary_beside(path: str) -> str:
     return f"{paths.parent(path)}/.{uuid.uuid4().hex}.tmp"
+
+
+def is_temporary(path: str) -> bool:
+    return bool(_TEMPORARY.fullmatch(paths.name(path)))
+
+
+def _remove(path: str) -> None:
+    """Unlike `shutil.rmtree`, it goes on where another process is deleting or writing in the same tree."""
+    try:
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            for name in os.listdir(path):
+                _remove(f"{path}/{name}")
+            os.rmdir(path)
+        else:
+            os.unlink(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+            raise
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            cause = "its file system has no hard links, which commits need. Use another disk, or a bucket's own URL"
+            raise OSError(error.errno, cause) from error
+        raise
 
 
 def _real(path: str) -> str:

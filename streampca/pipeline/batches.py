@@ -68,20 +68,25 @@ def to_read(
     stale: list[Member] = []
     for batch in batches.values():
         first = batch[0]
-        unreadable = [member.file.path for member in batch if member.file not in changes.readable]
-        if first.reading and not first.rows and not first.summaries:
+        if first.reading and not first.rows and not first.summaries:  # an empty file
             continue
-        if everything or first.reading != reading(first):
-            reason = "--full-refresh reads every file" if everything else "the columns or their preparation changed"
-        elif len(batch) != sizes[first.summaries]:
-            reason = "it shares a summary with a file that is leaving the model"
+        if everything:
+            reason = "--full-refresh reads every file"
+        elif first.summaries and any(member.reading != reading(member) for member in batch):
+            reason = "the columns or their preparation changed"
+        elif not first.summaries or len(batch) != sizes[first.summaries]:
+            reason = "it shares a summary with a file that no longer counts"
+        elif any(member.weight != first.weight for member in batch):
+            reason = "it shares a summary with a file of another age"
         elif exact and first.form == "gram":
             reason = "the model needs more precision than its summary has"
-        elif not unreadable and (append or any(m.pinned for m in batch)) and (len(batch) > 1 or first.form == "gram"):
-            reason = "a file that counts after it vanishes needs an exact summary of its own"
         else:
+            # A file that counts after it vanishes gets an exact summary of its own, while that is possible.
+            needs_own = (append or any(m.pinned for m in batch)) and (len(batch) > 1 or first.form == "gram")
+            if needs_own and all(member.file in changes.readable for member in batch):
+                stale += batch
             continue
-        if unreadable:
+        if unreadable := [member.file.path for member in batch if member.file not in changes.readable]:
             raise DataError(
                 f"{some(unreadable, 3)} must be read again, because {reason}, but has vanished or changed. "
                 "Restore it, or take it out of the model with `streampca forget`."

@@ -1,20 +1,22 @@
 """How the files now differ from the files that the current version holds."""
 
-import time
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from streampca.data import paths
 from streampca.data.footers import Footer, read_footers
-from streampca.data.listing import File, Listing, covers, list_inputs, locate
+from streampca.data.listing import File, Listing, list_inputs, locate
 from streampca.data.storage import Storage
 from streampca.errors import DataError, count
+from streampca.pipeline import forgetting, rewrites
+from streampca.pipeline.comparison import Comparison, compare
+from streampca.pipeline.holds import held_folders
+from streampca.pipeline.places import Places
 from streampca.pipeline.request import Request
-from streampca.pipeline.selection import select
+from streampca.pipeline.selection import Selection, select
 from streampca.store.state import Member
 from streampca.store.store import Snapshot
-
-ABANDONED = 86_400  # a write that has been idle for this long no longer holds its folder
 
 
 @dataclass
@@ -25,7 +27,7 @@ class Changes:
     added: list[File] = field(default_factory=list)
     changed: list[File] = field(default_factory=list)
     removed: list[File] = field(default_factory=list)
-    lost_rows: int = 0  # in files that vanished or were rewritten
+    lost_rows: int = 0  # how far the rows fall because files vanished or shrank
     emptied: list[str] = field(default_factory=list)  # inputs that had files and now have none
     in_doubt: list[str] = field(default_factory=list)  # why `rewrites` must be answered
     forgotten: list[str] = field(default_factory=list)
@@ -44,193 +46,135 @@ class Changes:
 
 
 def find_changes(request: Request, previous: Snapshot | None, storage: Storage) -> Changes:
-    return _Comparison(request, previous, storage).run()
+    pipeline, before = request.pipeline, previous.members if previous else []
+    stored_inputs = previous.state.settings["input"]["path"] if previous else []
+    known = {member.file.real for member in before}
+    listing = list_inputs(request.inputs, storage, known, pipeline.output.path)
+    members, forgotten = forgetting.after_request(
+        request, before, previous.state.forgotten if previous else [], storage
+    )
+    held, notes = held_folders(listing, [member.file for member in before], pipeline.input.min_age, storage)
+    for path in request.named:  # whoever names a file to `update` has finished writing it
+        if [file.path for file in listing.by_input.get(path, ())] == [path]:
+            held.pop(paths.parent(path), None)
+    changes = Changes(order=list(listing.by_input.values()), forgotten=forgotten, skipped=listing.skipped, notes=notes)
+
+    listed = {file.real: file for file in listing.files}
+    for file in forgetting.barred(request, listing, forgotten):
+        if file.real not in known:
+            changes.skipped[listed.pop(file.real).path] = "it was forgotten"
+    elsewhere = _find_elsewhere(members, listed, listing, storage)
+    found = compare(request, members, listed, elsewhere, held, previous.version.number + 1 if previous else 1)
+    changes.skipped |= {file.path: held.get(file.folder, "its folder stays as it was") for file in found.waiting}
+    # A file that is intact, and that the pipeline merely stopped naming, is no loss.
+    is_narrowed = stored_inputs != pipeline.input.path
+    lost = [member for member in found.left if not (is_narrowed and member.file.real in elsewhere)]
+    _check_inputs(changes, listing, stored_inputs, found, lost)
+
+    selection = select(found.members, [member.file for member in lost], pipeline)
+    _weigh(changes, request, found, selection)
+    fresh = [member for member in changes.counted if not member.reading and member.file in changes.readable]
+    footers = changes.footers_of(fresh, storage)
+    lost += _answer(changes, request, rewrites.find_doubts(found, footers))
+    changes.lost_rows = _fall(changes, before, [m for m in lost if m.file.hive in selection.weights], footers)
+    _drop_broken_summaries(changes, before)
+    _count(changes, before)
+    return changes
 
 
-class _Comparison:
-    def __init__(self, request: Request, previous: Snapshot | None, storage: Storage) -> None:
-        self.request, self.pipeline, self.storage = request, request.pipeline, storage
-        self.before = previous.members if previous else []
-        self.inputs_moved = bool(previous and previous.state.settings["input"]["path"] != self.pipeline.input.path)
-        self.changes = Changes(forgotten=list(previous.state.forgotten) if previous else [])
-        self.lost: list[Member] = []  # no longer count, because their file vanished or changed
-        self.gone: list[Member] = []  # still count, though their file vanished
-        self.rewritten: list[Member] = []  # still count, though their file changed
+def _find_elsewhere(
+    members: list[Member], listed: dict[str, File], listing: Listing, storage: Storage
+) -> dict[str, File]:
+    """The members' files that the listing could not have seen."""
+    unseen = (member.file for member in members if member.file.real not in listed and not member.retired)
+    return locate([file for file in unseen if listing.walked.isdisjoint(paths.ancestors(file.path))], storage)
 
-    def run(self) -> Changes:
-        request, changes = self.request, self.changes
-        inputs = {"run": self.pipeline.input.path, "update": request.named, "forget": ()}[request.action]
-        known = {member.file.real for member in self.before}
-        listing = list_inputs(inputs, self.storage, known, self.pipeline.output.path)
-        self._check_inputs(listing)
-        changes.skipped, changes.order = listing.skipped, list(listing.by_input.values())
-        members = self._after_forgetting()
-        held = self._held_folders(listing)
-        listed = {file.real: file for file in self._not_forgotten(listing, known)}
-        self._compare(members, listed, held, listing)
 
-        selection = select(changes.members, [member.file for member in self.lost], self.pipeline)
-        changes.skipped |= {
-            member.file.path: selection.reasons[member.file.hive]
-            for member in changes.members
-            if member.file.hive in selection.reasons
-        }
-        changes.members = [
-            member if member.weight == weight else replace(member, weight=weight)
-            for member in changes.members
-            if (weight := selection.weights.get(member.file.hive)) is not None
-            or member.pinned
-            or (member.reading and self._outlives_its_file(member))
-        ]
-        fresh = [member for member in changes.counted if not member.reading and member.file in changes.readable]
-        self._answer_rewrites(changes.footers_of(fresh, self.storage))
-        changes.lost_rows = sum(m.rows for m in self.lost if m.weight is not None and m.file.hive in selection.weights)
-        self._count()
-        return changes
-
-    def _outlives_its_file(self, member: Member) -> bool:
-        return member.pinned or self.pipeline.refit.mode == "append"
-
-    def _check_inputs(self, listing: Listing) -> None:
-        """An input that is not there may be an unmounted disk, so it never means "no rows"."""
-        outlived = {member.file.path for member in self.before if self._outlives_its_file(member)}
-        if absent := [path for path in listing.absent if path not in outlived]:
-            raise listing.nothing_at(absent[0])
-        for member in self.before:
-            if member.file.real in listing.zero_bytes and not self._outlives_its_file(member):
-                raise DataError(
-                    f"{member.file.path} is in the model but is now empty, so it may be in the middle of being "
-                    "rewritten. Run again when it is complete, or remove it."
-                )
-        for path in listing.empty:
-            if any(covers(path, m.file) and not self._outlives_its_file(m) for m in self.before) and listing.files:
-                self.changes.emptied.append(path)
-            elif self.request.action == "run" and outlived:
-                self.changes.notes.append(f"There are no Parquet files at {path} now.")
-            elif not self.before or not listing.files:
-                raise listing.nothing_at(path)
-
-    def _after_forgetting(self) -> list[Member]:
-        changes, members = self.changes, self.before
-        if self.request.action == "update":
-            changes.forgotten = [path for path in changes.forgotten if path not in self._spellings(self.request.named)]
-        for path in self.request.named if self.request.action == "forget" else ():
-            names = self._spellings([path])
-            covered = {m.file for m in self.before if any(covers(name, m.file) for name in names)}
-            if not covered and path not in changes.forgotten and not self.storage.at(path).stat(path):
-                raise DataError(f"{path} is not in the model and does not exist, so there is nothing to forget.")
-            members = [member for member in members if member.file not in covered]
-            changes.forgotten = sorted({*changes.forgotten, *names})
-        return members
-
-    def _spellings(self, named: Iterable[str]) -> set[str]:
-        return {name for path in named for name in (path, (self.storage.at(path).stat(path) or (path, path))[1])}
-
-    def _not_forgotten(self, listing: Listing, known: set[str]) -> Iterable[File]:
-        is_update = self.request.action == "update"
-        for source, files in listing.by_input.items():
-            # `update` brings back what it names, but not a forgotten file that merely lies in a folder it names.
-            barred = [path for path in self.changes.forgotten if not (is_update and paths.is_within(source, path))]
-            exact, patterns = set(barred), [path for path in barred if paths.GLOB.search(path)]
-            for file in files if barred else ():
-                places = {file.path, file.real, *paths.ancestors(file.path), *paths.ancestors(file.real)}
-                if file.real not in known and (places & exact or any(covers(each, file) for each in patterns)):
-                    self.changes.skipped[file.path] = "it was forgotten"
-            yield from (file for file in files if file.path not in self.changes.skipped)
-
-    def _held_folders(self, listing: Listing) -> dict[str, str]:
-        now, min_age = time.time(), self.pipeline.input.min_age
-        young = {file.folder for file in listing.files if min_age and now - file.modified < min_age}
-        held = dict.fromkeys(young, "its folder has files younger than `min_age`")
-        for root, active in listing.busy.items():
-            if (self.before or min_age) and now - active < max(ABANDONED, min_age):
-                folders = {file.folder for file in [*listing.files, *(member.file for member in self.before)]}
-                held |= {
-                    each: "a write is in progress in its folder" for each in folders if paths.is_within(each, root)
-                }
-                self.changes.notes.append(f"A write is in progress in {root}, so it stays as it was.")
-            else:
-                self.changes.notes.append(
-                    f"{root} holds the temporary folder of an unfinished write, which was not read."
-                )
-        return held
-
-    def _compare(self, members: list[Member], listed: dict[str, File], held: dict[str, str], listing: Listing) -> None:
-        changes, is_update, mirrors = (
-            self.changes,
-            self.request.action == "update",
-            self.request.action == "run",
+def _check_inputs(changes: Changes, listing: Listing, stored: list[str], found: Comparison, lost: list[Member]) -> None:
+    """An input with nothing in it may be an unmounted disk, so by itself it never means "no rows"."""
+    lasting = {member.file.path for member in found.gone}
+    if absent := [path for path in listing.absent if path not in lasting]:
+        raise listing.nothing_at(absent[0])
+    if truncated := [member.file.path for member in lost if member.file.real in listing.zero_bytes]:
+        raise DataError(
+            f"{truncated[0]} is in the model but is now empty, so it may be in the middle of being "
+            "rewritten. Run again when it is complete, or remove it."
         )
-        unseen = [m.file for m in members if m.file.real not in listed and not m.retired]
-        unseen = [file for file in unseen if listing.walked.isdisjoint(paths.ancestors(file.path))]
-        on_disk = locate(unseen, self.storage) | listed
-        accounted = set()
-        for member in members:
-            was, now = member.file, on_disk.get(member.file.real)
-            lasts = self._outlives_its_file(member)
-            is_frozen = was.folder in held or not (mirrors or was.real in listed)
-            if now and now.fingerprint == was.fingerprint and (was.real in listed or lasts or is_frozen):
-                accounted.add(was.real)
-                changes.readable.add(now)
-                pinned = member.pinned or (is_update and not is_frozen)
-                if now != was or pinned != member.pinned or member.retired:
-                    member = replace(member, file=now, pinned=pinned, retired=False)
-            elif member.retired or (lasts and not now and was.folder not in held):
-                self.gone.append(member)
-            elif is_frozen:
-                accounted.add(was.real)
-            elif lasts and now and member.reading:
-                self.rewritten.append(member)
-                listed[now.real] = now
-            else:
-                if was.real in listed or not (now and self.inputs_moved):  # else it is only no longer named
-                    self.lost.append(member)
-                continue
-            changes.members.append(member)
-
-        pinned_paths = {member.file.real for member in [*self.rewritten, *self.lost] if member.pinned}
-        for file in listed.values():
-            if file.real in accounted and file in changes.readable:
-                continue
-            if file.folder in held or file.real in accounted:
-                changes.skipped[file.path] = held.get(file.folder, "its folder stays as it was")
-            else:
-                changes.members.append(Member(file, pinned=is_update or file.real in pinned_paths))
-                changes.readable.add(file)
-
-    def _answer_rewrites(self, fresh: list[Footer]) -> None:
-        """New files may hold rows that the model has already, from files that have gone or changed."""
-        gained = {footer.file.folder: footer.file for footer in fresh}
-        copies = {(footer.digest, footer.file.size): footer.file for footer in fresh if footer.rows}
-        arrived = {footer.file.real for footer in fresh}
-        doubts = {m.file: f"{m.file.path} has changed" for m in self.rewritten if m.file.real in arrived}
-        for member in self.gone:
-            if copy := copies.get((member.digest, member.file.size)):
-                doubts[member.file] = f"{member.file.path} has gone and {copy.path} looks like a copy of it"
-            elif member.rows and not member.retired and (new := gained.get(member.file.folder)):
-                doubts[member.file] = f"{member.file.path} has gone and its folder has gained {paths.name(new.path)}"
-        changes, answer = self.changes, self.request.rewrites or self.pipeline.refit.rewrites
-        if answer == "stop":
-            changes.in_doubt = list(doubts.values())
-        elif answer == "add":
-            changes.members = [replace(m, retired=True) if m.file in doubts else m for m in changes.members]
+    empty = Places(listing.empty)
+    emptied = {path for member in lost for path in empty.of(member.file)}
+    familiar = {path for member in (found.members if listing.empty else ()) for path in empty.of(member.file)}
+    familiar.update(stored)
+    for path in listing.empty:
+        if not found.members or path not in emptied | familiar:
+            raise listing.nothing_at(path)
+        if path in emptied:
+            changes.emptied.append(path)
         else:
-            replaced = [member for member in changes.members if member.file in doubts]
-            self.lost += replaced
-            # The files that take over a pinned file's rows must stay as it would have.
-            folders = {member.file.folder for member in replaced if member.pinned}
-            heirs = {copies.get((m.digest, m.file.size)) for m in replaced if m.pinned}
-            heirs |= {footer.file for footer in fresh if footer.file.folder in folders}
-            kept = (member for member in changes.members if member.file not in doubts)
-            changes.members = [replace(m, pinned=True) if m.file in heirs else m for m in kept]
+            changes.notes.append(f"There are no Parquet files at {path} now.")
 
-    def _count(self) -> None:
-        changes = self.changes
-        before = {m.file.fingerprint: m.file for m in self.before if m.weight is not None}
-        after = {m.file.fingerprint: m.file for m in changes.counted}
-        left = {file.real: file for key, file in before.items() if key not in after}
-        for file in (file for key, file in after.items() if key not in before):
-            (changes.changed if left.pop(file.real, None) else changes.added).append(file)
-        changes.removed = list(left.values())
-        if vanished := [member for member in changes.counted if member.file not in changes.readable]:
-            changes.notes.append(f"The model still counts {count(len(vanished), 'file')} that can no longer be read.")
+
+def _weigh(changes: Changes, request: Request, found: Comparison, selection: Selection) -> None:
+    """A file that does not count now is remembered only if it could not be found again."""
+    changes.readable = found.readable
+    for member in found.members:
+        if (weight := selection.weights.get(member.file.hive)) is None:
+            changes.skipped[member.file.path] = selection.reasons[member.file.hive]
+        if weight is not None or member.pinned or request.outlives_its_file(member):
+            changes.members.append(member if member.weight == weight else replace(member, weight=weight))
+
+
+def _answer(changes: Changes, request: Request, doubts: list[rewrites.Doubt]) -> list[Member]:
+    """Applies `rewrites`. Returns the members whose rows new files are meant to replace."""
+    answer, reasons = request.rewrites or request.pipeline.refit.rewrites, [doubt.reason for doubt in doubts]
+    if answer == "stop" or not doubts:
+        changes.in_doubt = reasons
+        return []
+    members = {member.file: member for doubt in doubts for member in doubt.members}
+    old = f"{count(sum(m.rows for m in members.values()), 'row')} of {count(len(members), 'file')} that went or changed"
+    if answer == "add":
+        changes.members = rewrites.as_new_rows(changes.members, doubts)
+        changes.notes.append(f"By `rewrites: add`, the model keeps {old} beside the new ones.")
+        return []
+    changes.members = rewrites.as_same_rows(changes.members, doubts)
+    changes.notes.append(f"By `rewrites: replace`, new files take the place of {old}.")
+    read = {member.file for member in changes.members if member.reading}  # their rows were counted twice until now
+    return [member for doubt in doubts if read.isdisjoint(doubt.heirs) for member in doubt.members]
+
+
+def _fall(changes: Changes, before: list[Member], lost: list[Member], fresh: list[Footer]) -> int:
+    """The lesser of what partitions lost and what the whole model did: a window may take away, and new days add."""
+    if not lost:
+        return 0
+    by_partition: Counter[str] = Counter()
+    for member in lost:
+        by_partition[member.file.hive] += member.rows if member.weight is not None else 0
+    for footer in fresh:
+        by_partition[footer.file.hive] -= footer.rows
+    rows_before = sum(member.rows for member in before if member.weight is not None)
+    rows = sum(member.rows for member in changes.counted) + sum(footer.rows for footer in fresh)
+    return max(min((+by_partition).total(), rows_before - rows), 0)
+
+
+def _drop_broken_summaries(changes: Changes, before: list[Member]) -> None:
+    """Files that do not count now may keep a summary for later only if they are all of its files."""
+    if resting := Counter(member.summaries for member in changes.members if member.weight is None):
+        sizes = Counter(member.summaries for member in before)
+        changes.members = [
+            replace(m, summaries=(), reading="broken")
+            if m.weight is None and m.summaries and resting[m.summaries] != sizes[m.summaries]
+            else m
+            for m in changes.members
+        ]
+
+
+def _count(changes: Changes, before: list[Member]) -> None:
+    old = {member.file.fingerprint: member.file for member in before if member.weight is not None}
+    new = {member.file.fingerprint: member.file for member in changes.counted}
+    left = [file for key, file in old.items() if key not in new]
+    arrived = [file for key, file in new.items() if key not in old]
+    both = {file.real for file in left} & {file.real for file in arrived}
+    changes.added = [file for file in arrived if file.real not in both]
+    changes.changed = [file for file in arrived if file.real in both]
+    changes.removed = [file for file in left if file.real not in both]
+    if unreadable := sum(file not in changes.readable for file in new.values()):
+        changes.notes.append(f"The model still counts {count(unreadable, 'file')} that can no longer be read.")

@@ -19,8 +19,7 @@ def before_reading(request: Request, previous: Snapshot | None, changes: Changes
         )
     if previous and _is_guarded(request):
         held = sum(member.rows for member in previous.members if member.weight is not None)
-        gained = sum(changes.footers[f.real].rows for f in changes.added + changes.changed if f.real in changes.footers)
-        fall, limit = changes.lost_rows - gained, request.pipeline.refit.max_shrink
+        fall, limit = changes.lost_rows, request.pipeline.refit.max_shrink
         if fall > limit * held:
             guards["max_shrink"] = (
                 f"The input has {fall:,} fewer rows than the model's {held:,} because files vanished or shrank: "

@@ -1,10 +1,12 @@
 """What a command asks for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from streampca.errors import SettingsError
 from streampca.pipeline.settings import Pipeline
+from streampca.store.state import Member
 
 
 @dataclass(frozen=True)
@@ -25,3 +27,12 @@ class Request:
         }
         if found := [message for message, applies in conflicts.items() if applies]:
             raise SettingsError(" ".join(found))
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        """Where the command looks for files."""
+        return {"run": self.pipeline.input.path, "update": self.named, "forget": ()}[self.action]
+
+    def outlives_its_file(self, member: Member) -> bool:
+        """Whether its rows go on counting after the file has vanished."""
+        return bool(member.reading) and (member.pinned or self.pipeline.refit.mode == "append")

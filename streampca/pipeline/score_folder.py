@@ -5,12 +5,16 @@ A separate list of files would be simpler, but Polars refuses a folder that hold
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streampca.data import footers, paths
+from streampca.data.disk import is_temporary, temporary_beside
 from streampca.data.listing import File
 from streampca.data.storage import Entry, Storage, explained, for_each
 from streampca.errors import DataError, StoreError, some
@@ -55,50 +59,76 @@ class ScoreFolder:
 
     @classmethod
     def read(cls, path: str, storage: Storage) -> "ScoreFolder":
-        system = storage.at(path)
         with explained(StoreError, f"list {path}"):
-            if (entry := system.stat(path)) and not entry.is_folder and entry.size:
+            if (entry := storage.at(path).stat(path)) and not entry.is_folder and entry.size:
                 raise StoreError(f"The output {path} is a file. Name a new or empty folder.")
-            found = sorted(system.walk(path, lambda name: not name.startswith(".")))
-        hidden = [entry.path for entry in found if paths.name(entry.path).startswith(".")]
-        files = [
-            entry for entry in found if not paths.name(entry.path).startswith(".") and entry.path != f"{path}/{SUCCESS}"
-        ]
-        described = for_each(lambda entry: _describe(entry, storage), files, lambda entry: entry.path)
+            files, others = _list(path, storage)
+        schemas: dict[bytes, pa.Schema] = {}
+        described = for_each(lambda entry: _describe(entry, storage, schemas), files, lambda entry: entry.path)
         if foreign := [entry.path[len(path) + 1 :] for entry, each in zip(files, described, strict=True) if not each]:
             raise StoreError(
                 f"The output folder {path} holds files that `transform` did not write, or that are damaged: "
                 f"{some(foreign)}. Remove them, or name a new or empty folder."
             )
-        groups: dict[str, Output] = {}
-        for entry, each in zip(files, described, strict=True):
-            if each and (group := groups.setdefault(entry.path.rsplit(".", 2)[0], each)) is not each:
-                group.paths.append(entry.path)
-        leftovers = [name for name in hidden if re.fullmatch(r"\.[0-9a-f]{32}\.tmp", paths.name(name))]
-        return cls(
-            path,
-            storage,
-            list(groups.values()),
-            leftovers,
-            any(entry.path == f"{path}/{SUCCESS}" for entry in found),
-        )
+        outputs: dict[str, Output] = {}
+        for each in filter(None, described):
+            if (first := outputs.setdefault(each.paths[0].rsplit(".", 2)[0], each)) is not each:
+                first.paths.extend(each.paths)
+        leftovers = list(filter(is_temporary, others))
+        return cls(path, storage, list(outputs.values()), leftovers, f"{path}/{SUCCESS}" in others)
 
-    def swap(self, staged: dict[str, str], stale: list[str]) -> None:
+    @cached_property
+    def sources(self) -> dict[str, File]:
+        """The files that were scored, by real path."""
+        return {each.origin.source.real: each.origin.source for each in self.outputs}
+
+    def holds_just(self, kept: list[Output]) -> bool:
+        return self.is_complete and not self.leftovers and len(kept) == len(self.outputs)
+
+    @contextmanager
+    def replacing(self, new: list[str], kept: list[Output]) -> Iterator[dict[str, str]]:
+        """Gives a hidden name to write each new file under. Afterwards the folder holds just those and `kept`."""
+        staged = {path: temporary_beside(f"{self.path}/") for path in new}
+        try:
+            yield staged
+            with explained(StoreError, f"write to {self.path}"):
+                self._swap(staged, {*new, *(path for each in kept for path in each.paths)})
+        except BaseException:
+            with suppress(OSError):  # one listing, not a request for each file that was never begun
+                system, ours = self.storage.at(self.path), set(staged.values())
+                system.remove([entry.path for entry in system.children(self.path) if entry.path in ours])
+            raise
+
+    def _swap(self, staged: dict[str, str], wanted: set[str]) -> None:
         """Old files go only after the new have come, so that a kill never loses what a file was made from."""
         system, success = self.storage.at(self.path), f"{self.path}/{SUCCESS}"
-        with explained(StoreError, f"write to {self.path}"):
-            system.remove([success])
-            for temporary, final in staged.items():
-                system.move(temporary, final)
-            doomed = set(stale) - set(staged.values())
-            system.remove([*doomed, *self.leftovers])
-            emptied = {folder for path in doomed for folder in paths.ancestors(path) if len(folder) > len(self.path)}
-            system.remove_if_empty(sorted(emptied, reverse=True))
-            with system.writing(success):
-                pass
+        system.remove([success])
+        for final, temporary in staged.items():
+            system.move(temporary, final)
+        stale = [path for each in self.outputs for path in each.paths if path not in wanted]
+        system.remove([*stale, *self.leftovers])
+        emptied = {folder for path in stale for folder in paths.ancestors(path) if len(folder) > len(self.path)}
+        system.remove_if_empty(sorted(emptied, reverse=True))
+        if {entry.path for entry in _list(self.path, self.storage)[0]} != wanted:
+            system.remove([success])  # the other writer's
+            raise StoreError(f"Something else wrote to {self.path} at the same time. Run again when it has finished.")
+        with system.writing(success):
+            pass
 
 
-def _describe(entry: Entry, storage: Storage) -> Output | None:
+def _list(path: str, storage: Storage) -> tuple[list[Entry], list[str]]:
+    """The files that a reader would take for data, and the paths of the rest."""
+    files, others = [], []
+    for entry in sorted(storage.at(path).walk(path, lambda name: not name.startswith("."))):
+        if paths.name(entry.path).startswith(".") or entry.path == f"{path}/{SUCCESS}":
+            others.append(entry.path)
+        else:
+            files.append(entry)
+    return files, others
+
+
+def _describe(entry: Entry, storage: Storage, schemas: dict[bytes, pa.Schema]) -> Output | None:
+    """Outputs with equal schemas share one of `schemas`."""
     if not (name := _NAME.fullmatch(paths.name(entry.path))):
         return None
     try:
@@ -109,4 +139,5 @@ def _describe(entry: Entry, storage: Storage) -> Output | None:
     except (DataError, OSError, ValueError, KeyError, TypeError):
         return None
     origin = Origin(**values | {"source": File(**values["source"]), "keys": tuple(values["keys"])})
-    return Output(origin, name[1], schema.remove_metadata(), [entry.path])
+    schema = schema.remove_metadata()
+    return Output(origin, name[1], schemas.setdefault(schema.serialize().to_pybytes(), schema), [entry.path])

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from itertools import count
 from typing import Any, TypeVar
 
 from streampca.core.drift import follow
+from streampca.data.storage import for_each
 from streampca.errors import StoreError, StreampcaError
 from streampca.pipeline.result import NO_FILES, Result, describe
 from streampca.store import prune as pruning
@@ -19,7 +19,7 @@ MOST_RACES = 100
 
 def on_top_of_the_log(store: Store, attempt: Callable[[Commit | None], T]) -> T:
     """Tries again whenever another writer commits first. Its prune may also be why an attempt failed."""
-    for races in count():
+    for _ in range(MOST_RACES):
         head = store.log.head()
         try:
             return attempt(head)
@@ -28,8 +28,6 @@ def on_top_of_the_log(store: Store, attempt: Callable[[Commit | None], T]) -> T:
         except StreampcaError:
             if store.log.head() == head:
                 raise
-        if races == MOST_RACES:
-            break
     raise StoreError(f"Other writers committed to {store.path} {MOST_RACES} times during this run. Run it again.")
 
 
@@ -48,7 +46,8 @@ def show(store: Store, number: int | None = None) -> Result:
 
 def history(store: Store) -> dict[str, Any]:
     head = store.head()
-    found = {(version := store.log.read(number).version).number: version for number in range(1, head.number + 1)}
+    commits = for_each(store.log.read, list(range(1, head.number + 1)), lambda _: store.path)
+    found = {commit.version.number: commit.version for commit in commits}
     versions = [
         {"version": number, "current": number == head.version.number, "pruned": number < head.oldest}
         | {key: value for key, value in asdict(version).items() if key not in ("number", "entry")}
@@ -66,9 +65,10 @@ def rollback(store: Store, number: int) -> Result:
     def attempt(head: Commit | None) -> Result:
         head = head or store.head()
         target, current = store.open(number, head), store.open(head=head)
-        result = describe(target, head.store_bytes)  # also proves that the version is whole
+        result = describe(target, head.store_bytes)
         if target.version.folder == current.version.folder:
-            return replace(describe(current, head.store_bytes), status="unchanged", files=NO_FILES)
+            files = current.version.files | NO_FILES
+            return replace(describe(current, head.store_bytes), status="unchanged", files=files, drift=None)
         files, drift = _difference(current, target)
         version = replace(target.version, number=current.version.number + 1, entry=head.number + 1, time=now())
         version = replace(version, action="rollback", restores=number, files=files, drift=drift, bytes=0)
@@ -105,3 +105,17 @@ def prune(store: Store, keep: int, dry_run: bool = False) -> pruning.Pruning:
         return plan
 
     return on_top_of_the_log(store, attempt)
+
+
+def keep_only(store: Store, keep: int | None, result: Result) -> Result:
+    """`keep_versions`, after a run. The run has succeeded, so a failure here is a note, and the next run retries."""
+    try:
+        if not keep or (result.status == "unchanged" and _versions_held(store.head()) <= keep):
+            return result
+        return replace(result, store_bytes=prune(store, keep).store_bytes)
+    except StreampcaError as error:
+        return replace(result, notes=[*result.notes, f"Old versions were not all pruned. {error}"])
+
+
+def _versions_held(head: Commit) -> int:
+    return head.version.number - head.oldest + 1

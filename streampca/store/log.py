@@ -54,21 +54,27 @@ class Commit:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Log:
     system: FileSystem
     folder: str
+    seen: int = 0  # the newest entry met so far, so that a long log is listed only once
+    offered: int = 0  # the last entry that this process has tried to create
 
     def head(self) -> Commit | None:
-        with explained(StoreError, f"list {self.folder}"):
-            names = [paths.name(entry.path) for entry in self.system.children(self.folder)]
-        numbers = [int(match[1]) for name in names if (match := _ENTRY.fullmatch(name))]
-        return self.read(max(numbers)) if numbers else None
+        if not self.seen or self.peek(self.seen) is None:
+            with explained(StoreError, f"list {self.folder}"):
+                names = [paths.name(entry.path) for entry in self.system.children(self.folder)]
+            self.seen = max((int(match[1]) for name in names if (match := _ENTRY.fullmatch(name))), default=0)
+        else:
+            while self.peek(self.seen + 1) is not None:
+                self.seen += 1
+        return self.read(self.seen) if self.seen else None
 
     def read(self, number: int) -> Commit:
         path = self._path(number)
-        with explained(StoreError, f"read the log entry {path}"):
-            content = self.system.read(path)
+        if (content := self.peek(number)) is None:
+            raise StoreError(f"The store has lost the log entry {path}. Restore it from a backup.")
         try:
             if (found := json.loads(content)["format"]) > FORMAT:
                 raise StoreError(
@@ -93,6 +99,7 @@ class Log:
 
     def append(self, commit: Commit) -> None:
         path, content = self._path(commit.number), codec.encode_json({"format": FORMAT, **asdict(commit)})
+        self.offered = commit.number
         for attempts_left in reversed(range(CREATE_ATTEMPTS)):
             try:
                 return self.system.create(path, content)
@@ -108,10 +115,7 @@ class Log:
 
     def peek(self, number: int) -> bytes | None:
         """None only if the entry is certainly absent."""
-        with (
-            explained(StoreError, f"tell whether {self._path(number)} was written"),
-            suppress(FileNotFoundError),
-        ):
+        with explained(StoreError, f"read the log entry {self._path(number)}"), suppress(FileNotFoundError):
             return self.system.read(self._path(number))
         return None
 

@@ -23,6 +23,7 @@ class Member:
     weight: float | None = 1.0  # None while a window or a partition filter leaves it out
     pinned: bool = False  # added by `update`
     retired: bool = False  # known to be gone for good: a later file in its place holds other rows
+    since: int = 0  # the version that first held it
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ _MEMBER_COLUMNS = {
     "weight": pa.float64(),
     "pinned": pa.bool_(),
     "retired": pa.bool_(),
+    "since": pa.int64(),
 }
 
 
@@ -68,6 +70,10 @@ def decode_members(content: bytes) -> list[Member]:
     columns["summaries"] = map(tuple, columns["summaries"])
     files = map(File, *(columns[name] for name in _FILE_COLUMNS))
     return list(map(Member, files, *(columns[name] for name in _MEMBER_COLUMNS)))
+
+
+def decode_summary_names(content: bytes) -> set[str]:
+    return set(codec.decode_table(content)["summaries"].combine_chunks().flatten().to_pylist())
 
 
 def encode_state(state: State) -> bytes:

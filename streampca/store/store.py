@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from streampca.core.model import Model
 from streampca.core.summary import Summary
@@ -22,7 +22,7 @@ from streampca.store.state import Member, State
 T = TypeVar("T")
 
 _REFIT = "Fit again with --full-refresh, or restore it from a backup."
-_ROLL_BACK = "Restore it from a backup, or `rollback` to an earlier version."
+_ROLL_BACK = "Restore it from a backup, `rollback` to a version that is whole, or fit into a new folder."
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Store:
     def system(self) -> FileSystem:
         return self.storage.at(self.path)
 
-    @property
+    @cached_property
     def log(self) -> Log:
         return Log(self.system, f"{self.path}/log")
 
@@ -87,11 +87,13 @@ class Store:
         )
 
     def write(self, name: str, content: bytes) -> None:
-        with (
-            explained(StoreError, f"write {self.path}/{name}"),
-            self.system.writing(f"{self.path}/{name}") as file,
-        ):
+        with self._writing(name) as file:
             file.write(content)
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[BinaryIO]:
+        with explained(StoreError, f"write {self.path}/{name}"), self.system.writing(f"{self.path}/{name}") as file:
+            yield file
 
     def read(self, name: str, decode: Callable[[bytes], T], remedy: str = _ROLL_BACK) -> T:
         path = f"{self.path}/{name}"
@@ -109,7 +111,8 @@ class Store:
         return self.read(name, codec.decode_summary, _REFIT)
 
     def write_summary(self, name: str, summary: Summary) -> None:
-        self.write(name, codec.encode_summary(summary))
+        with self._writing(name) as file:
+            codec.write_summary(summary, file)
 
     def summary_folder(self, entry: int) -> str:
         """Summaries are filed under the log entry that they were made for.
@@ -119,10 +122,10 @@ class Store:
         """
         return f"summaries/{entry:010d}"
 
-    def sizes(self, folder: str = "") -> dict[str, int]:
+    def sizes(self, folder: str) -> dict[str, int]:
         """Of the files below a folder of the store, by their names within the store."""
         with explained(StoreError, f"list {self.path}/{folder}"):
-            found = self.system.walk(f"{self.path}/{folder}".rstrip("/"), lambda name: name != "latest")
+            found = self.system.walk(f"{self.path}/{folder}")
             return {entry.path[len(self.path) + 1 :]: entry.size for entry in found if not entry.is_folder}
 
     @contextmanager
@@ -133,17 +136,23 @@ class Store:
             yield folder
         except BaseException:
             with suppress(OSError, StoreError):
-                if folder.encode() not in (self.log.peek(entry) or b""):
+                found = self.log.peek(entry)
+                # A request that was interrupted or timed out may still arrive, and publish the folder.
+                is_in_flight = found is None and self.log.offered == entry and not self.system.is_local
+                if not is_in_flight and folder.encode() not in (found or b""):
                     self.system.remove([f"{self.path}/{folder}"])
             raise
 
-    def write_version(self, folder: str, new: State, members: list[Member], total: Summary, model: Model) -> None:
-        for name, table in tables.build(model, new.recipe, new.tally).items():
+    def write_version(
+        self, folder: str, new: State, members: list[Member], total: Summary | None, model: Model
+    ) -> None:
+        for name, table in tables.each(model, new.recipe, new.tally, new.settings["model"]["varimax"]):
             self.write(f"{folder}/{name}.parquet", codec.encode_table(table, use_dictionary=False))
         self.write(f"{folder}/state/state.json", state.encode_state(new))
         self.write(f"{folder}/state/files.parquet", state.encode_members(members))
         self.write(f"{folder}/state/model.parquet", codec.encode_model(model))
-        self.write_summary(f"{folder}/state/total.parquet", total)
+        if total:
+            self.write_summary(f"{folder}/state/total.parquet", total)
 
     def repair_latest(self) -> None:
         """Points `latest` at the current version, and again if the log moved meanwhile."""
@@ -155,8 +164,11 @@ class Store:
             with explained(StoreError, f"point {link} at version {head.version.number}, which is published"):
                 if os.path.isdir(link) and not os.path.islink(link):  # as some ways of copying leave it
                     self.system.remove([link])
-                os.symlink(head.version.folder, temporary, target_is_directory=True)
-                os.replace(temporary, link)
+                try:
+                    os.symlink(head.version.folder, temporary, target_is_directory=True)
+                    os.replace(temporary, link)
+                finally:
+                    self.system.remove([temporary])
 
 
 @dataclass(frozen=True)
@@ -174,6 +186,11 @@ class Snapshot:
     def members(self) -> list[Member]:
         return self.store.read(f"{self.version.folder}/state/files.parquet", state.decode_members)
 
+    @property
+    def summaries(self) -> set[str]:
+        """The names of those that it uses."""
+        return self.store.read(f"{self.version.folder}/state/files.parquet", state.decode_summary_names)
+
     @cached_property
     def model(self) -> Model:
         return self.store.read(f"{self.version.folder}/state/model.parquet", codec.decode_model)
@@ -185,5 +202,8 @@ class Snapshot:
     @property
     def paths(self) -> dict[str, str | None]:
         folder = f"{self.store.path}/{self.version.folder}"
+        settings = self.state.settings
+        names = [*tables.NAMES, *["rotated"] * settings["model"]["varimax"]]
         scores = None if self.state.rows_unscored is None else f"{folder}/scores"
-        return {**{name: f"{folder}/{name}.parquet" for name in tables.NAMES}, "scores": scores}
+        report = {"report": f"{folder}/report.html"} if settings["output"]["report"] else {}
+        return {**{name: f"{folder}/{name}.parquet" for name in names}, "scores": scores, **report}

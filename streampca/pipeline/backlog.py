@@ -1,0 +1,71 @@
+"""Which files a folder of scores still needs, given what it holds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from streampca.data.listing import File, Listing, locate
+from streampca.errors import GuardError, some
+from streampca.pipeline.places import Places
+from streampca.pipeline.score_folder import Output, ScoreFolder
+
+Vanished = Literal["keep", "delete"]
+
+
+@dataclass(frozen=True)
+class Backlog:
+    kept: list[Output]
+    files: list[File]  # to convert
+    removed: list[File]  # whose outputs are deleted
+
+
+def find_backlog(folder: ScoreFolder, listing: Listing, identity: str | None, vanished: Vanished | None) -> Backlog:
+    """Only outputs that were made with this `identity` can be kept."""
+    named = {file.real: file for file in listing.files}
+    unnamed = {real: file for real, file in folder.sources.items() if real not in named}
+    lost = _lost(list(unnamed.values()), folder, listing, vanished)
+    for file in lost if vanished == "delete" else ():
+        del unnamed[file.real]
+
+    wanted = {file.fingerprint for file in [*named.values(), *unnamed.values()]}
+    kept = {
+        each.origin.source.real: each
+        for each in folder.outputs
+        if each.is_whole and each.origin.scoring == identity and each.origin.source.fingerprint in wanted
+    }
+    outdated = [file for real, file in unnamed.items() if real not in kept]
+    present = locate(outdated, folder.storage)
+    gone = [file for file in outdated if file.real not in present]
+    if gone and vanished != "delete":
+        raise _stop(
+            f"All of {folder.path} must be scored again, for another version or other columns, but {_paths(gone)} "
+            "has vanished. Name another folder, or drop those scores with --vanished delete."
+        )
+    again = {file.real: present[file.real] for file in outdated if file.real in present}
+    files = [file for real, file in (named | again).items() if real not in kept]
+    return Backlog(list(kept.values()), files, lost + gone if vanished == "delete" else [])
+
+
+def _lost(unnamed: list[File], folder: ScoreFolder, listing: Listing, vanished: Vanished | None) -> list[File]:
+    """Scored files that a named folder or pattern no longer has."""
+    inputs = Places(listing.by_input)
+    expected = [file for file in unnamed if inputs.of(file)]
+    present = locate(expected, folder.storage)
+    lost = [file for file in expected if file.real not in present or not present[file.real].size]
+    # An input with nothing in it may be an unmounted disk, which must not cost all its scores.
+    excused = set() if vanished == "delete" else {path for file in lost for path in inputs.of(file)}
+    if lacking := listing.absent + [path for path in listing.empty if path not in excused]:
+        raise listing.nothing_at(lacking[0])
+    if lost and not vanished:
+        raise _stop(
+            f"{_paths(lost)} was scored into {folder.path} and has since vanished. "
+            "Say what to do with its scores: --vanished keep, or --vanished delete."
+        )
+    return lost
+
+
+def _paths(files: list[File]) -> str:
+    return some([file.path for file in files], 3)
+
+
+def _stop(message: str) -> GuardError:
+    return GuardError({"vanished": message})

@@ -1,0 +1,130 @@
+"""Converts any files into a folder of its own, doing only what an earlier call has not."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import pyarrow as pa
+
+from streampca.data import choice, paths, types
+from streampca.data.catalog import Catalog
+from streampca.data.converters import Converter
+from streampca.data.footers import Footer, read_footers
+from streampca.data.listing import Listing, list_inputs
+from streampca.data.recipe import Recipe
+from streampca.data.scores import Layout, ScoreFile, Scoring, stems
+from streampca.engine.runner import Runner
+from streampca.errors import StoreError
+from streampca.pipeline import passes
+from streampca.pipeline.backlog import Vanished, find_backlog
+from streampca.pipeline.batches import digest
+from streampca.pipeline.result import tally_notes
+from streampca.pipeline.score_folder import Origin, Output, ScoreFolder
+from streampca.store.store import Snapshot
+
+
+@dataclass(frozen=True)
+class Conversion:
+    snapshot: Snapshot
+    recipe: Recipe  # of the files to convert
+    converter: Converter
+    labels: Callable[[Catalog], list[str]]
+    wishes: choice.Wishes  # to say why a column is left out
+    options: list[object]  # with others, or another version, every file is converted again
+
+
+@dataclass(frozen=True)
+class Transformed:
+    status: Literal["published", "unchanged", "planned"]
+    version: int
+    rows: int  # scored by this call
+    rows_unscored: int  # of those, the rows with null scores
+    components: int
+    files: dict[str, int]
+    paths: dict[str, str]
+    columns: dict[str, object]
+    skipped: dict[str, str]
+    notes: list[str]
+
+
+def convert(
+    conversion: Conversion,
+    inputs: Sequence[str],
+    output: str,
+    runner: Runner,
+    vanished: Vanished | None = None,
+    dry_run: bool = False,
+) -> Transformed:
+    storage, snapshot, recipe = runner.storage, conversion.snapshot, conversion.recipe
+    inputs, output = [paths.absolute(path) for path in inputs], paths.absolute(output)
+    if paths.is_within(output, snapshot.store.path):
+        raise StoreError(f"The output {output} is inside the store. Name a folder of its own.")
+    folder = ScoreFolder.read(output, storage)
+    listing = list_inputs(inputs, storage, folder.sources, output)
+    identity = digest([snapshot.version.folder, conversion.options])
+    for reusable in (identity, None):  # where new files widen a label's type, no earlier output can stay
+        backlog = find_backlog(folder, listing, reusable, vanished)
+        footers = list(read_footers(backlog.files, storage).values())
+        catalog = Catalog(footers, storage)
+        layout = _layout(conversion, catalog, backlog.kept)
+        unlike = {(id(each.schema), each.origin.keys): each for each in backlog.kept}.values()
+        if all(_layout_of(each, conversion) == layout for each in unlike):
+            break
+    catalog.check(recipe)
+
+    scoring = Scoring(conversion.converter, recipe, layout, every_row=True)
+    is_unchanged = not footers and folder.holds_just(backlog.kept)
+    tally = Counter(written=sum(footer.rows for footer in footers))
+    if not dry_run and not is_unchanged:
+        targets = _targets(footers, listing, folder, scoring, identity)
+        with folder.replacing([target.path for target in targets], backlog.kept) as staged:
+            tally = passes.score(scoring, [replace(each, path=staged[each.path]) for each in targets], runner)
+
+    changed = sum(file.real in folder.sources for file in backlog.files)
+    files = {"added": len(footers) - changed, "changed": changed, "removed": len(backlog.removed)}
+    left_out = choice.left_out(catalog, {*recipe.columns, *layout.labels.names, *layout.keys}, conversion.wishes)
+    return Transformed(
+        status="planned" if dry_run else "unchanged" if is_unchanged else "published",
+        version=snapshot.version.number,
+        rows=tally["written"],
+        rows_unscored=tally["dropped"],
+        components=snapshot.model.components,
+        files=files | {"read": len(footers), "kept": len(backlog.kept)},
+        paths={"scores": output},
+        columns={"labels": [*layout.labels.names, *layout.keys], "left_out": left_out},
+        skipped=listing.skipped,
+        notes=tally_notes(tally, recipe),
+    )
+
+
+def _layout(conversion: Conversion, catalog: Catalog, kept: list[Output]) -> Layout:
+    """A folder that has scores keeps its columns, widened if the new files need it."""
+    recipe = conversion.recipe
+    if kept:
+        before = _layout_of(kept[0], conversion)
+        return before.widened(Layout.of(catalog, recipe, before.labels.names), catalog) if catalog.footers else before
+    return Layout.of(catalog, recipe, conversion.labels(catalog) if catalog.footers else [])
+
+
+def _layout_of(output: Output, conversion: Conversion) -> Layout:
+    made = conversion.converter.schema(False).names
+    labels = pa.schema(list(output.schema)[: -len(made)])
+    return Layout(labels, output.origin.keys, types.is_single(output.schema.field(made[0]).type))
+
+
+def _targets(
+    footers: list[Footer], listing: Listing, folder: ScoreFolder, scoring: Scoring, identity: str
+) -> list[ScoreFile]:
+    """A file keeps its place in the order when it is scored again, and new files come last."""
+    names = {each.origin.source.real: each.stem for each in folder.outputs}
+    first = max((int(stem.partition("-")[0]) + 1 for stem in names.values()), default=0)
+    names |= stems(([file for file in files if file.real not in names] for files in listing.by_input.values()), first)
+    layout, shared, targets = scoring.layout, [identity, str(scoring.layout)], []
+    for footer in footers:
+        file, pieces = footer.file, passes.score_pieces(footer, scoring.recipe.width)
+        tag = digest([file.fingerprint, shared])[:12]
+        metadata = Origin(file, identity, layout.keys, len(pieces)).to_metadata()
+        start = f"{folder.path}/{layout.folder(file)}{names[file.real]}.{tag}"
+        targets += [ScoreFile(piece, f"{start}.{index:03d}.parquet", metadata) for index, piece in enumerate(pieces)]
+    return targets
