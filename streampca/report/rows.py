@@ -1,0 +1,171 @@
+"""Figures of the sampled rows along the components."""
+
+from typing import Any
+
+import numpy as np
+
+from streampca.core.factors import Array
+from streampca.report import style
+from streampca.report.colouring import ROWS, Colouring, colouring, hover_texts
+from streampca.report.components import plane
+from streampca.report.findings import Findings, once
+from streampca.report.mixture import Mixture
+from streampca.report.style import INK, MUTED, RED, Spec, component_title, line, tag, text, titled
+
+MOST_SVG_POINTS = 1_000
+MOST_NAMED_POINTS = 60
+HOVER_BYTES = 90  # per row, so that a page stays small whatever the labels hold
+AXIS_COLOURS = (RED, INK, "#0b7a4b")
+CURVE_POINTS = 200
+
+
+def points(findings: Findings, *coordinates: Array, size: float = 1) -> Spec:
+    """One point for each sampled row, which a colouring then paints."""
+    is_few = len(findings.drawn) <= MOST_SVG_POINTS
+    type = "scatter3d" if len(coordinates) == 3 else "scatter" if is_few else "scattergl"
+    marker = {"size": size * (7 if is_few else 4), "opacity": 0.85 if is_few else 0.55, "line": {"width": 0}}
+    trace: Spec = {"type": type, "mode": "markers", "meta": ROWS, "showlegend": True, "marker": marker}
+    trace |= zip("xyz", coordinates, strict=False)
+    hover = ", ".join(f"%{{{axis}:.5~g}}" for axis in "xyz"[: len(coordinates)])
+    if (texts := _hovers(findings)) is not None:
+        return trace | {"text": texts, "hovertemplate": f"<b>%{{text}}</b><br>{hover}"}
+    return trace | {"hovertemplate": hover}
+
+
+@once
+def _hovers(findings: Findings) -> Any:
+    def fitted(label: str) -> str:
+        most = HOVER_BYTES
+        while len((found := text(label, most)).replace('"', '""').replace("\\", "\\\\").encode()) > HOVER_BYTES:
+            most = most * 2 // 3
+        return found
+
+    labels = hover_texts(findings)
+    return None if labels is None else np.array([fitted(label) for label in labels], object)
+
+
+def biplot(findings: Findings, x: int = 1, y: int = 2) -> Spec:
+    """Arrows are correlations, stretched along each axis as its scores are."""
+    scores = findings.drawn.scores[:, x - 1], findings.drawn.scores[:, y - 1]
+    spreads = np.array([np.sqrt(np.mean(each**2)) for each in scores])
+    tips, names = plane(findings, x, y)
+    tips = tips * spreads * (2.4 if len(scores[0]) > MOST_NAMED_POINTS else 1.8) / (np.abs(tips).max(initial=0) or 1)
+    notes = style.arrows(tips, names, INK)
+    if len(scores[0]) <= MOST_NAMED_POINTS and (labels := hover_texts(findings)):
+        notes += [tag(a, b, text(label), MUTED, 10, "optional") for a, b, label in zip(*scores, labels, strict=True)]
+    layout = {"height": 600, "meta": {"phone_height": 480}, "annotations": notes}
+    for axis, component, along, ends in zip(("xaxis", "yaxis"), (x, y), scores, tips.T, strict=True):
+        low, high = min(along.min(), ends.min(initial=0)), max(along.max(), ends.max(initial=0))
+        room = 0.07 * (high - low)
+        layout[axis] = titled(component_title(findings, component), range=[low - room, high + room])
+    return {"data": [points(findings, *scores)], "layout": layout}
+
+
+def scores_3d(findings: Findings) -> Spec:
+    titles = [component_title(findings, component) for component in (1, 2, 3)]
+    return {"data": [points(findings, *findings.drawn.scores.T[:3], size=0.55)], "layout": _scene(titles)}
+
+
+def axes(findings: Findings) -> Spec:
+    """Three features, or two, with the principal axes drawn to two standard deviations either side of the centre."""
+    model, features = findings.model, findings.plotted(3)
+    is_flat = len(features) == 2
+    cloud = points(findings, *map(findings.drawn.column, features), size=1 if is_flat else 0.55)
+    centre, traces = model.mean[features] * model.centred, [cloud]
+    for index in range(min(findings.rank, len(features))):
+        reach = 2 * np.sqrt(model.variances[index]) * model.axes[features, index] * model.scales[features]
+        ends = dict(zip("xyz", np.column_stack([centre - reach, centre + reach]).tolist(), strict=False))
+        shaft = line(None, None, AXIS_COLOURS[index], 2.5 if is_flat else 6, hoverinfo="skip", showlegend=False) | ends
+        name = {"mode": "lines+text", "text": ["", f"PC{index + 1}"], "textposition": "top center"}
+        traces.append(shaft | name | {"type": cloud["type"], "textfont": {"color": AXIS_COLOURS[index], "size": 13}})
+    names = [findings.names[feature] for feature in features]
+    if is_flat:
+        sides = {axis: titled(text(name, 40)) for axis, name in zip(("xaxis", "yaxis"), names, strict=True)}
+        return {"data": traces, "layout": {"height": 520, **sides}}
+    return {"data": traces, "layout": _scene(names)}
+
+
+def _scene(titles: list[str]) -> Spec:
+    scene = {f"{axis}axis": titled(style.text_3d(title)) for axis, title in zip("xyz", titles, strict=True)}
+    camera = {"eye": {"x": 1.35, "y": -1.75, "z": 0.75}, "center": {"x": 0, "y": 0, "z": -0.15}}
+    return {
+        "height": 500,
+        "meta": {"phone_height": 420},
+        "margin": {"l": 0, "r": 0, "b": 0},
+        "scene": scene | {"aspectmode": "cube", "camera": camera},
+    }
+
+
+def density(findings: Findings, component: int = 1) -> Spec:
+    scores, mixture = findings.drawn.scores[:, component - 1], mixture_of(findings, component)
+    low, high = np.quantile(scores, [0.001, 0.999], method="nearest")  # one wild row would leave one bar
+    edges = np.histogram_bin_edges(scores, int(np.clip(1.5 * np.sqrt(len(scores)), 5, 70)), (low, high))
+    width, colours = edges[1] - edges[0], grouping(findings)
+    traces: list[Spec] = []
+    for code, part in enumerate(colours.parts):
+        heights = np.histogram(scores[colours.codes == code], edges)[0] / (len(scores) * width)
+        bars = {"type": "bar", "x": edges[:-1] + width / 2, "y": heights, "opacity": 0.7, "hoverinfo": "skip"}
+        traces.append(bars | part)
+    at = np.linspace(edges[0] - 2 * width, edges[-1] + 2 * width, CURVE_POINTS)
+    lower, higher = mixture.densities(at)
+    traces += [
+        line(at, lower, INK, 1.2, "dot", name="lower group", hoverinfo="name"),
+        line(at, higher, INK, 1.2, "dash", name="higher group", hoverinfo="name"),
+        line(at, lower + higher, INK, name="mixture", hoverinfo="name"),
+    ]
+    layout = {"height": 400, "barmode": "stack", "bargap": 0.04, "legend": {"traceorder": "normal"}}
+    sides = {"xaxis": titled(component_title(findings, component), zeroline=False), "yaxis": titled("Density")}
+    return {"data": traces, "layout": layout | sides}
+
+
+@once
+def mixture_of(findings: Findings, component: int) -> Mixture:
+    return Mixture.of(findings.drawn.scores[:, component - 1])
+
+
+@once
+def grouping(findings: Findings) -> Colouring:
+    """The chosen colour if it is by groups, and otherwise none."""
+    chosen = colouring(findings, findings.color)
+    return chosen if chosen.groups else colouring(findings, None)
+
+
+def cross_table(findings: Findings, component: int) -> dict[str, list[int]]:
+    """For each group of the colour, its rows in the mixture's lower and higher group."""
+    colours = grouping(findings)
+    sides = mixture_of(findings, component).groups(findings.drawn.scores[:, component - 1])
+    return {
+        group: np.bincount(sides[colours.codes == code], minlength=2).tolist()
+        for code, group in enumerate(colours.groups)
+    }
+
+
+def outliers(findings: Findings) -> Spec:
+    """T² against Q; or, where the components leave no residual, against the first score."""
+    sample, limits = findings.drawn, findings.outliers
+    assert limits
+    assert sample.t2 is not None
+    assert sample.q is not None
+    worst = findings.flagged.worst if findings.flagged else []
+    sides = [("T², along the components", sample.t2, [row.t2 for row in worst], limits.t2_limit)]
+    if limits.q_limit:
+        sides.append(("Q, off the components", sample.q, [row.q for row in worst], limits.q_limit))
+    else:
+        sides.insert(0, (component_title(findings, 1), sample.scores[:, 0], [row.score for row in worst], 0))
+    layout: Spec = {"height": 480, "shapes": []}
+    places = []
+    for axis, (title, values, extremes, limit) in zip("xy", sides, strict=True):
+        top = max([values.max(), limit, *extremes])
+        layout[f"{axis}axis"] = titled(title)
+        if is_log := bool(limit) and top > 8 * limit:
+            bottom = max(np.quantile(values, 0.005), limit / 1000) / 1.5
+            span = np.log10([min(bottom, limit / 10), 1.6 * top])
+            layout[f"{axis}axis"] |= {"type": "log", "range": span.tolist(), "dtick": 1 + int(np.ptp(span)) // 8}
+        elif limit:
+            layout[f"{axis}axis"]["range"] = [-0.02 * top, 1.08 * top]
+        layout["shapes"] += [style.rule(axis, limit, RED)] * bool(limit)
+        places.append(np.log10(np.maximum(extremes, bottom)) if is_log else extremes)  # as annotations are placed
+    layout["annotations"] = [tag(x, y, str(rank), RED) for rank, (x, y) in enumerate(zip(*places, strict=True), 1)]
+    rings = {"type": "scatter", "mode": "markers", "x": sides[0][2], "y": sides[1][2], "showlegend": False}
+    rings |= {"marker": {"symbol": "circle-open", "size": 11, "color": RED}, "hoverinfo": "x+y"}
+    return {"data": [points(findings, sides[0][1], sides[1][1]), rings], "layout": layout}
