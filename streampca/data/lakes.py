@@ -31,12 +31,12 @@ def delta_finder(storage: Storage) -> Callable[[str], str | None]:
 
     def is_table(folder: str) -> bool:
         system = storage.at(folder)
-        if paths.name(folder) == "data":
-            for entry in system.children(f"{paths.parent(folder)}/metadata"):
+        if paths.name(folder) == "data" and (above := next(paths.ancestors(folder), None)):
+            for entry in system.children(f"{above}/metadata"):
                 refuse_unreadable(entry.path)
-        if hudi := system.stat(f"{folder}/{HUDI_LOG}"):
+        if (hudi := system.stat(f"{folder}/{HUDI_LOG}")) and hudi.is_folder:
             refuse_unreadable(hudi.path)
-        return system.stat(f"{folder}/{DELTA_LOG}") is not None
+        return bool((log := system.stat(f"{folder}/{DELTA_LOG}")) and log.is_folder)
 
     def table_of(folder: str) -> str | None:
         if folder not in tables:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -97,27 +98,51 @@ def read(
     columns = footer.schema.columns
     wanted = [name for name in dict.fromkeys(names) if name in columns and columns[name].path]
     system = how.storage.at(file.path)
-    buffer = LOCAL_BUFFER if system.is_local else 0 if how.prefetch else REMOTE_BUFFER
+    prefetch = how.prefetch and not system.is_local
+    buffer = LOCAL_BUFFER if system.is_local else 0 if prefetch else REMOTE_BUFFER
     with footers.reading(file, how.storage):
-        metadata = pq.read_metadata(pa.BufferReader(footers.read_tail(file, how.storage, footer.length)))
+        metadata = _metadata(piece, how.storage)
         with system.open(file.path, file.size) as source:
+            parquet = pq.ParquetFile(source, metadata=metadata, buffer_size=buffer, pre_buffer=False, **footers.READING)
+            leaves = _leaves(parquet, set(wanted)) if prefetch else []
             first = sum(footer.group_rows[: piece.groups.start])
-            parquet = None
             for group in piece.groups:
                 end = first + footer.group_rows[group]
                 if skip and tally is not None and skip(metadata.row_group(group)):
                     tally["filtered"] += end - first
                 elif end > first:
-                    if parquet is None or not buffer:  # a prefetching reader keeps all that it fetched
-                        parquet = pq.ParquetFile(
-                            source,
-                            metadata=metadata,
-                            buffer_size=buffer,
-                            pre_buffer=not buffer,
-                            **footers.READING,
-                        )
+                    if prefetch:
+                        source.prefetch(map(_span, map(metadata.row_group(group).column, leaves)))
                     for batch in parquet.iter_batches(how.block_rows, [group], wanted, how.threads):
                         yield Rows(footer, batch, range(first, first + batch.num_rows))
                         first += batch.num_rows
                 first = end
         footers.check_unchanged(file, how.storage)
+
+
+_last_metadata: tuple[str, pq.FileMetaData] | None = None  # by the footer's digest
+
+
+def _metadata(piece: Piece, storage: Storage) -> pq.FileMetaData:
+    """The pieces of a file come one after another, and its footer grows with their number: it is read once."""
+    global _last_metadata
+    footer, last = piece.footer, _last_metadata
+    if last and last[0] == footer.digest:
+        return last[1]
+    tail = footers.read_tail(footer.file, storage, footer.length)
+    metadata = pq.read_metadata(pa.BufferReader(tail))
+    if len(piece.groups) < len(footer.group_rows):
+        footers.check_unchanged(footer.file, storage)
+        _last_metadata = footer.digest, metadata
+    return metadata
+
+
+def _leaves(parquet: pq.ParquetFile, names: set[str]) -> list[int]:
+    """The stored columns that PyArrow reads for these names, each of which may be the start of a dotted path."""
+    starts = (accumulate(path, "{}.{}".format) for path in parquet.reader.column_paths)
+    return [index for index, each in enumerate(starts) if not names.isdisjoint(each)]
+
+
+def _span(column: pq.ColumnChunkMetaData) -> tuple[int, int]:
+    start = min(column.data_page_offset, column.dictionary_page_offset or column.data_page_offset)
+    return start, start + column.total_compressed_size

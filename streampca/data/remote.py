@@ -1,28 +1,28 @@
 """Any fsspec URL, treated as an object store: flat listings, whole-object writes, put-if-absent."""
 
+import errno
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
 import fsspec
+from fsspec.utils import glob_translate
 
 from streampca.data import paths
-from streampca.data.storage import Entry
+from streampca.data.ranges import Ranges
+from streampca.data.secrets import hidden
+from streampca.data.storage import Entry, for_each
 from streampca.errors import SettingsError
 
-EXTRAS = {
-    "s3": "s3",
-    "s3a": "s3",
-    "gs": "gcs",
-    "gcs": "gcs",
-    "az": "azure",
-    "abfs": "azure",
-    "abfss": "azure",
-}
-STAMPS = ("ETag", "etag", "generation")
+EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
+STAMPS = ("ETag", "etag", "generation", "Last-Modified")
 TIMES = ("LastModified", "last_modified", "mtime", "created")
 UPLOAD_PART = 16 * 2**20
+FEW_FOLDERS = 4
+LASTING_ERRORS = {FileNotFoundError: errno.ENOENT, FileExistsError: errno.EEXIST, PermissionError: errno.EACCES}
+_CREDENTIALS = "Check the credentials in the environment, or under `storage_options` in a config file"
 
 
 def options_for(protocol: str, options: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
@@ -39,7 +39,7 @@ class Remote:
 
     @contextmanager
     def _using(self, path: str) -> Iterator[Any]:
-        """The back end for a URL. Whatever it raises comes out as an OSError, as a disk's would."""
+        """The back end for a URL."""
         try:
             backend = fsspec.get_filesystem_class(self.protocol)
         except ImportError as error:
@@ -48,13 +48,28 @@ class Remote:
             raise SettingsError(f"{self.protocol}:// URLs need another package. {remedy}") from error
         except ValueError as error:
             raise SettingsError(f"{self.protocol}:// is not a protocol that fsspec knows.") from error
-        try:
+        with self._translating():
             # fsspec's listing cache never expires, so it would hide other writers' commits.
             yield backend(**backend._get_kwargs_from_urls(path) | self.options | {"use_listings_cache": False})
-        except OSError:
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        """Whatever a back end raises comes out as a disk's OSError would, and without its secrets or its causes."""
+        try:
+            yield
+        except MemoryError:
             raise
         except Exception as error:
-            raise OSError(f"{type(error).__name__}: {error}") from error
+            words = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+            text = " ".join(hidden(words or type(error).__name__, self.options).split()).rstrip(".")
+            if isinstance(error, TypeError) and "keyword argument" in text:
+                raise SettingsError(f"`storage_options` do not suit {self.protocol}://: {text}.") from None
+            code = next((code for kind, code in LASTING_ERRORS.items() if isinstance(error, kind)), errno.EIO)
+            if "Credential" in type(error).__name__ or code == errno.EACCES:
+                code, text = errno.EACCES, f"{text}. {_CREDENTIALS}"
+            elif "PreconditionFailed" in str(error.__cause__):  # s3fs recognises only Amazon's wording
+                code = errno.EEXIST
+            raise OSError(code, text) from None
 
     def stat(self, path: str) -> Entry | None:
         with self._using(path) as backend, suppress(FileNotFoundError):
@@ -65,18 +80,24 @@ class Remote:
         with self._using(folder) as backend, suppress(FileNotFoundError):
             prefix = backend._strip_protocol(folder).rstrip("/") + "/"
             return [
-                _entry(f"{folder}/{info['name'][len(prefix) :]}", info)
+                _entry(f"{folder}/{name.rstrip('/')}", info)
                 for info in listing(backend)
-                if info["name"].startswith(prefix) and not info["name"].endswith("/")
+                if info["name"].startswith(prefix)
+                and (name := info["name"][len(prefix) :])
+                and (info["type"] == "directory" or not name.endswith("/"))  # consoles mark a folder with an object
             ]
         return []
 
     def children(self, folder: str) -> list[Entry]:
         return self._below(folder, lambda backend: backend.ls(folder, detail=True))
 
+    def _files(self, folder: str) -> list[Entry]:
+        found = self._below(folder, lambda backend: backend.find(folder, detail=True).values())
+        return [entry for entry in found if not entry.is_folder]
+
     def walk(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> Iterator[Entry]:
         closed: dict[str, float] = {}
-        for entry in self._below(folder, lambda backend: backend.find(folder, detail=True).values()):
+        for entry in self._files(folder):
             between = entry.path[len(folder) + 1 :].split("/")[:-1]
             depth = next((depth for depth, name in enumerate(between, 1) if not enter(name)), 0)
             if depth:
@@ -84,13 +105,13 @@ class Remote:
                 closed[subfolder] = max(closed.get(subfolder, 0), entry.modified)
             else:
                 yield entry
-        yield from (Entry(path, path, 0, "", modified, is_folder=True) for path, modified in closed.items())
+        yield from (_folder(path, modified) for path, modified in closed.items())
 
     def glob(self, folder: str, pattern: str) -> list[Entry]:
-        return self._below(folder, lambda backend: backend.glob(f"{folder}/{pattern}", detail=True).values())
+        return Remembering(self.protocol, {self.protocol: self.options}).glob(folder, pattern)
 
-    def open(self, path: str, size: int) -> "_Ranges":
-        return _Ranges(self, path, size)
+    def open(self, path: str, size: int) -> Ranges:
+        return Ranges(lambda start, end: self.read(path, start, end), size)
 
     def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
         with self._using(path) as backend:
@@ -99,17 +120,17 @@ class Remote:
     @contextmanager
     def writing(self, path: str) -> Iterator[Any]:
         with self._using(path) as backend:
-            file = backend.open(path, "wb", block_size=UPLOAD_PART, autocommit=False)
+            file = backend.open(path, "wb", block_size=UPLOAD_PART)
         try:
-            yield file
+            yield _Upload(file, self._translating)
+            with self._translating():
+                file.close()
         except BaseException:
             with suppress(Exception):
+                file.closed = True  # or its finaliser would upload what there is so far
+            with suppress(Exception):
                 file.discard()
-                file.closed = True  # or its finaliser would upload what is left
             raise
-        with self._using(path):
-            file.close()
-            file.commit()
 
     def create(self, path: str, content: bytes) -> None:
         with self._using(path) as backend:
@@ -118,51 +139,115 @@ class Remote:
     def move(self, source: str, target: str) -> None:
         with self._using(source) as backend:
             backend.cp_file(source, target)
-            backend.rm_file(source)
+        self._remove_file(source)
 
     def remove(self, targets: Iterable[str]) -> None:
-        for target in targets:
-            with self._using(target) as backend, suppress(FileNotFoundError):
-                backend.rm(target, recursive=True)
+        """By exact names: fsspec's own `rm` takes a name with [ or * for a pattern, and hides failures."""
+        found = for_each(lambda path: [entry.path for entry in self._files(path)] or [path], list(targets), str)
+        for_each(self._remove_file, [path for each in found for path in each], str)
+
+    def _remove_file(self, path: str) -> None:
+        with self._using(path) as backend, suppress(FileNotFoundError):
+            backend.rm_file(path)
 
     def remove_if_empty(self, folders: Iterable[str]) -> None:
         """An object store has no empty folders."""
 
 
-class _Ranges:
-    """A file that fetches exactly the bytes asked for: no read-ahead, and no request to open it."""
+class Remembering(Remote):
+    """For one look at the input. A pattern is expanded by a flat listing, which then answers for all below it."""
+
+    def __init__(self, protocol: str, options: Mapping[str, Mapping[str, Any]]) -> None:
+        super().__init__(protocol, options)
+        self.folders: dict[str, dict[str, Entry]] = {}  # whose children are all known
+        self.whole: set[str] = set()  # whose descendants are
+
+    def _is_known(self, folder: str) -> bool:
+        return folder in self.whole or not self.whole.isdisjoint(paths.ancestors(folder))
+
+    def stat(self, path: str) -> Entry | None:
+        if (folder := paths.parent(path)) in self.folders or self._is_known(folder):
+            return self.folders.get(folder, {}).get(path)
+        return super().stat(path)
+
+    def children(self, folder: str) -> list[Entry]:
+        if folder in self.folders or self._is_known(folder):
+            return list(self.folders.get(folder, {}).values())
+        return super().children(folder)
+
+    def _files(self, folder: str) -> list[Entry]:
+        if not self._is_known(folder):
+            return super()._files(folder)
+        return [entry for entry in self._descendants(folder) if not entry.is_folder]
+
+    def _descendants(self, folder: str) -> Iterator[Entry]:
+        for entry in self.folders.get(folder, {}).values():
+            yield entry
+            yield from self._descendants(entry.path)
+
+    def glob(self, folder: str, pattern: str) -> list[Entry]:
+        children = self.children(folder)
+        self.folders[folder] = {entry.path: entry for entry in children}
+        subfolders, leads = [each.path for each in children if each.is_folder], _matcher(pattern.partition("/")[0])
+        wanted = [path for path in subfolders if leads(paths.name(path))]
+        # Listing the others too is the cheaper way, unless they are most of the folder.
+        roots = [folder] if len(wanted) > max(FEW_FOLDERS, len(subfolders) // 10) else wanted
+        for root, files in zip(roots, for_each(self._files, roots, str), strict=True):
+            self._remember(root, files)
+        matches = _matcher(pattern)
+        return [entry for entry in self._descendants(folder) if matches(entry.path[len(folder) + 1 :])]
+
+    def _remember(self, root: str, files: list[Entry]) -> None:
+        self.whole.add(root)
+        for entry in files:
+            while entry.path != root:
+                siblings = self.folders.setdefault(folder := paths.parent(entry.path), {})
+                siblings[entry.path] = entry
+                if folder in self.folders.get(paths.parent(folder), {}):
+                    break
+                entry = _folder(folder, 0.0)
+
+
+class _Upload:
+    """What a writer needs of a file. Only `writing` may close it, since that is what publishes it."""
 
     closed = False
 
-    def __init__(self, remote: Remote, path: str, size: int) -> None:
-        self.remote, self.path, self.size, self.position = remote, path, size, 0
+    def __init__(self, file: Any, translating: Callable[[], Any]) -> None:
+        self.file, self.translating = file, translating
 
-    def __enter__(self) -> "_Ranges":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self.closed = True
+    def write(self, content: bytes) -> int:
+        with self.translating():
+            return self.file.write(content)
 
     def tell(self) -> int:
-        return self.position
+        return self.file.tell()
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
-        return self.position
+    def flush(self) -> None:
+        pass
 
-    def read(self, length: int = -1) -> bytes:
-        start = self.position
-        self.position = self.size if length < 0 else min(self.size, start + length)
-        return self.remote.read(self.path, start, self.position) if self.position > start else b""
+    close = flush
+
+
+def _matcher(pattern: str) -> Callable[[str], object]:
+    """As on a disk, ** crosses folders only where it stands alone."""
+    parts = [part if part == "**" else re.sub(r"\*+", "*", part) for part in pattern.split("/")]
+    return re.compile(glob_translate("/".join(parts))).match
+
+
+def _real(path: str) -> str:
+    """s3:// and s3a:// reach the same object."""
+    scheme, _, rest = path.partition(":")
+    return f"{EXTRAS.get(scheme, scheme)}:{rest}"
+
+
+def _folder(path: str, modified: float) -> Entry:
+    return Entry(path, _real(path), 0, "", modified, is_folder=True)
 
 
 def _entry(path: str, info: dict[str, Any]) -> Entry:
     moment = next((info[key] for key in TIMES if info.get(key)), 0.0)
+    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
     modified = moment.timestamp() if isinstance(moment, datetime) else float(moment)
     stamp = next((str(info[key]).strip('"') for key in STAMPS if info.get(key)), repr(modified))
-    scheme = paths.protocol(path) or ""
-    real = EXTRAS.get(scheme, scheme) + path[len(scheme) :]  # s3:// and s3a:// reach the same object
-    return Entry(path, real, info.get("size") or 0, stamp, modified, info["type"] == "directory")
+    return Entry(path, _real(path), info.get("size") or 0, stamp, modified, info["type"] == "directory")

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 SECRET_NAME = re.compile(r"(?i)key|secret|token|pass|credential|auth|sas|connection_string|cookie|env|prologue")
 CLOUD_VARIABLE = re.compile(r"(AWS|AZURE|FSSPEC|GOOGLE|GCS)\w*(KEY|SECRET|TOKEN|PASSWORD|CONNECTION_STRING)\w*")
-IN_A_URL = re.compile(r"(?<=://)[^/\s@]+(?=@\S)|(?<=\?)[\w.-]+=[^\s'\"]+")
+IN_A_URL = re.compile(r"(?<=://)[^/\s@:]*:[^/\s]+(?=@\S)|(?<=\?)[\w.-]+=[^\s'\"]+")
 SHORTEST = 4
 MASK = "***"
 

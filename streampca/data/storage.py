@@ -70,6 +70,24 @@ class Storage:
 
         return Disk()
 
+    def remembering(self) -> "Storage":
+        """For one look at the input: in an object store, what a pattern's listing showed is not asked again."""
+        return _Remembering(self.options)
+
+
+@dataclass(frozen=True)
+class _Remembering(Storage):
+    systems: dict[str, FileSystem] = field(default_factory=dict, repr=False)
+
+    def at(self, path: str) -> FileSystem:
+        if not (protocol := paths.protocol(path)):
+            return super().at(path)
+        if protocol not in self.systems:
+            from streampca.data.remote import Remembering
+
+            self.systems[protocol] = Remembering(protocol, self.options)
+        return self.systems[protocol]
+
 
 def for_each(function: Callable[[T], R], items: list[T], path: Callable[[T], str]) -> list[R]:
     """Maps a small read over files: concurrently, if they are remote and so mostly waiting."""

@@ -21,11 +21,12 @@ from streampca.engine.budget import Budget, Demand, fit_budget
 from streampca.engine.cluster_job import WorkerJob, other_version
 from streampca.engine.cluster_sources import Source
 from streampca.engine.runner import Combine, Pass, Progress, R, Runner, T, default_memory
-from streampca.errors import ResourceError
+from streampca.errors import ResourceError, count
 
 POLL_EVERY = 0.5  # seconds
 LEAST_PATIENCE = 30.0  # for one answer from the scheduler, however short `worker_timeout` is
 SAMPLED_INPUTS = 8
+_NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1TB"}  # a graph holds footers, never rows
 _VERSION = "streampca:__version__"
 
 
@@ -85,9 +86,12 @@ class ClusterRunner(Runner):
             self._tally = tally = _Tally()
             job = self._job(task, budget, storage)
             work = WorkerJob(job, budget, task.uses_lapack, streampca.__version__, must_see, self._topic, tally.token)
-            with self._talking(), self._submitted(graphs.build(work, task.items, task.stage, combine), task) as futures:
-                self._follow(futures, task)
-                results = self._client.gather(futures)
+            with self._submitted(graphs.build(work, task.items, task.stage, combine), task) as futures:
+                with self._talking():
+                    failure = self._follow(futures, task)
+                    results = [] if failure else self._client.gather(futures)
+                if failure:
+                    raise _explained(failure)
         if task.sticky:
             self._homes = tally.homes
         if task.rows:
@@ -144,7 +148,7 @@ class ClusterRunner(Runner):
     def _submitted(self, graph: graphs.Graph, task: Pass[T, R]) -> Iterator[list[Any]]:
         homes = {key: [self._homes[key[1]]] for key in graph[0] if task.sticky and self._has_home(key, task.stage)}
         places = {"workers": lambda key: homes.get(key, []), "allow_other_workers": True} if homes else {}
-        with annotate(**places), dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+        with self._talking(), annotate(**places), dask.config.set(_NO_SIZE_WARNING):
             futures = self._client.get(*graph, sync=False)
         try:
             yield futures
@@ -155,34 +159,28 @@ class ClusterRunner(Runner):
     def _has_home(self, key: Any, stage: str) -> bool:
         return key[0].rpartition("-")[0] == stage and key[1] in self._homes
 
-    def _follow(self, futures: list[Any], task: Pass[T, R]) -> None:
-        """Returns when every task is done, and raises at the first that fails."""
-        waiting = futures
-        while waiting:
+    def _follow(self, futures: list[Any], task: Pass[T, R]) -> BaseException | None:
+        """Waits until every task is done, or returns the error of the first that fails."""
+        polled = time.monotonic()
+        while waiting := [future for future in futures if future.status != "finished"]:
+            failed = next((future for future in waiting if future.status in ("error", "cancelled")), None)
+            if failed or time.monotonic() - polled >= POLL_EVERY:
+                self._workers()  # one that has just joined may be the cause of the failure
+                polled = time.monotonic()
+            if failed and failed.status == "cancelled":
+                raise CancelledError
+            if failed:
+                return failed.exception()
             if task.rows:
-                self.progress(task.stage, min(self._tally.total, task.rows), task.rows)
-            pause = time.monotonic() + POLL_EVERY
-            while waiting and time.monotonic() < pause:
-                with suppress(TimeoutError):
-                    waiting[-1].exception(timeout=POLL_EVERY)
-                waiting = [future for future in futures if future.status != "finished"]
-                for future in waiting:
-                    if future.status in ("error", "cancelled"):
-                        self._workers()  # one that has just joined may be the cause
-                        future.result()
-            if waiting:
-                self._workers()
+                self.progress(task.stage, min(self._tally.total, task.rows - 1), task.rows)
+            with suppress(TimeoutError):
+                waiting[-1].exception(POLL_EVERY)
+        return None
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
         try:
             yield
-        except KilledWorker as error:
-            raise ResourceError(
-                f"One task has been running on {error.allowed_failures + 1} workers as they died, the last at "
-                f"{error.last_worker.address}. They may be running out of memory: set `memory` to what one may use. "
-                "Nothing was published, and the next run resumes."
-            ) from error
         except (OSError, CancelledError) as error:
             raise ResourceError(
                 "The connection to the Dask scheduler was lost. Nothing was published; start the cluster again, "
@@ -203,6 +201,16 @@ class _Tally:
             before = self.rows.get(index, 0)
             self.rows[index], self.homes[index] = max(rows, before), worker
             self.total += max(rows - before, 0)
+
+
+def _explained(failure: BaseException) -> BaseException:
+    if not isinstance(failure, KilledWorker):
+        return failure
+    return ResourceError(
+        f"{count(failure.allowed_failures + 1, 'worker')} died while running the same task, the last at "
+        f"{failure.last_worker.address}. They may be running out of memory: set `memory` to what one may use. "
+        "Nothing was published, and the next run resumes."
+    )
 
 
 def _capacity(dask_worker: Any) -> tuple[int, int, int]:

@@ -15,13 +15,23 @@ from streampca.pipeline.settings import Section
 from streampca.pipeline.values import Bytes, Duration
 
 ADDRESS_VARIABLE = "DASK_SCHEDULER_ADDRESS"
+TEXT_OPTIONS = {"key", "secret", "username", "password", "account", "account_name", "account_key", "project", "queue"}
+
+
+def _options(given: Any) -> Any:
+    """For another library. A password or an account stays text, even if it is all digits."""
+    if not isinstance(given, dict):
+        return given
+    return {
+        key: str(each) if key in TEXT_OPTIONS and isinstance(each, str) else typed(each) for key, each in given.items()
+    }
 
 
 class Cluster(Section):
     kind: str = Field(alias="class", description="A Dask cluster class, such as dask_jobqueue.SLURMCluster.")
     options: dict[str, Any] = Field({}, repr=False, description="Its keyword arguments.")
 
-    _typed = field_validator("options", mode="before")(typed)
+    _typed = field_validator("options", mode="before")(_options)
 
 
 class Tls(Section):
@@ -44,7 +54,17 @@ class Config(Section):
     retries: int = Field(2, ge=0, le=100, description="How often a task is tried again after the storage fails.")
     storage_options: dict[str, dict[str, Any]] = Field({}, repr=False, description="For fsspec, by protocol.")
 
-    _typed = field_validator("storage_options", mode="before")(typed)
+    @field_validator("storage_options", mode="before")
+    @classmethod
+    def _by_protocol(cls, options: Any) -> Any:
+        """A misspelt protocol would lose its endpoint, and send the requests to the public service."""
+        if not options or not isinstance(options, dict):
+            return options
+        import fsspec
+
+        if unknown := sorted(options.keys() - {*fsspec.available_protocols(), *fsspec.registry}):
+            raise ValueError(f"has the key {unknown[0]!r}, but takes protocols, such as `s3`, with options under each")
+        return {protocol: _options(each or {}) for protocol, each in options.items()}
 
     @field_validator("cluster", mode="before")
     @classmethod
