@@ -9,8 +9,12 @@ class StreampcaError(Exception):
     exit_status = 1
 
 
-class DataError(StreampcaError):
+class DataError(StreampcaError, ValueError):
     """The input cannot give a model or scores as it is."""
+
+
+class ConvergenceError(DataError):
+    """An iterative method did not reach the promised accuracy."""
 
 
 class StoreError(StreampcaError):

@@ -1,5 +1,6 @@
 """The commands: each names its arguments and makes one call into the pipeline."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from streampca.store.store import Store
 
 Paths = tuple[str, ...]
+
+_layout = click.option("--layout", type=click.Choice(["columns", "vector"]), help="A column per score, or one list.")
+_vanished = click.option("--vanished", type=click.Choice(["keep", "delete"]), help="For the output of a file now gone.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -50,7 +54,7 @@ def run(pipeline: str, assignments: Paths, **flags: Any) -> Any:
 @cli.command()
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("-o", "--output", required=True, metavar="STORE", help="The folder for the model and its scores.")
-@click.option("-k", "--components", metavar="K", help="A count, a share such as 0.95, or all.  [default: 10]")
+@click.option("-k", "--components", metavar="K", help="A count, a share, all, kaiser or mle.  [default: 10]")
 @click.option("--scale", is_flag=True, help="Divide each feature by its standard deviation.")
 @click.option("--whiten", is_flag=True, help="Give every component's scores a variance of 1.")
 @click.option("--columns", multiple=True, metavar="NAME", help="A feature, or a pattern of them. Repeatable.")
@@ -59,6 +63,9 @@ def run(pipeline: str, assignments: Paths, **flags: Any) -> Any:
 @click.option("--missing", type=click.Choice(["error", "drop", "mean"]), help="For null and NaN.  [default: error]")
 @click.option("--method", type=click.Choice(["auto", "gram", "tsqr"]), help="[default: auto]")
 @click.option("--no-scores", is_flag=True, help="Write the model only.")
+@_layout
+@click.option("--outliers", is_flag=True, help="Add t2, q, outlier and blame to the scores.")
+@click.option("--report", is_flag=True, help="Write report.html with the version.")
 @options.assignments
 @options.dry_run
 @options.full_refresh
@@ -74,6 +81,7 @@ def fit(inputs: Paths, output: str, no_scores: bool, assignments: Paths, **flags
     sections = {
         "input": ("columns", "exclude", "keep", "missing"),
         "model": ("components", "scale", "whiten", "method"),
+        "output": ("layout", "outliers", "report"),
     }
     given = {
         f"{section}.{name}": value
@@ -146,12 +154,14 @@ def forget(store: str, paths: Paths, **flags: Any) -> Any:
 @click.option("-o", "--output", required=True, metavar="DIR", help="The folder for the scores.")
 @options.version
 @options.keep
-@click.option("--vanished", type=click.Choice(["keep", "delete"]), help="For the scores of a file that has gone.")
+@_layout
+@click.option("--outliers/--no-outliers", default=None, help="Add t2, q, outlier and blame.  [default: as fitted]")
+@_vanished
 @options.dry_run
 @reporting(display.transformed)
 @computing
 def transform(
-    store: str, inputs: Paths, output: str, number: int | None, keep: Paths, runner: "Runner", **flags: Any
+    store: str, number: int | None, keep: Paths, layout: str | None, outliers: bool | None, **flags: Any
 ) -> Any:
     """Score any data with a stored model.
 
@@ -160,11 +170,59 @@ def transform(
     \b
       streampca transform model new/ -o scores --version 3
     """
+    from streampca.pipeline.converting import convert
+    from streampca.pipeline.transform import scoring
+
+    return convert(scoring(_store(store, flags["runner"]).open(number), keep or None, layout, outliers), **flags)
+
+
+@cli.command()
+@click.argument("store")
+@click.argument("inputs", metavar="SCORES...", nargs=-1, required=True)
+@click.option("-o", "--output", required=True, metavar="DIR", help="The folder for the rows.")
+@options.version
+@_vanished
+@options.dry_run
+@reporting(partial(display.transformed, verb="reconstruct"))
+@computing
+def reconstruct(store: str, number: int | None, **flags: Any) -> Any:
+    """Map scores back to the features' own units.
+
+    It undoes whitening, scaling, centring and logs, with the version that made the scores.
+
+    \b
+      streampca reconstruct model model/latest/scores -o denoised
+    """
+    from streampca.pipeline.converting import convert
+    from streampca.pipeline.transform import reconstruction
+
+    return convert(reconstruction(_store(store, flags["runner"]), number, flags["inputs"]), **flags)
+
+
+@cli.command()
+@click.argument("store")
+@click.option("-o", "--output", required=True, metavar="FILE.html", help="The page to write.")
+@click.option("--color", metavar="COLUMN", help="A label or feature to colour the rows by.")
+@click.option("--label", metavar="COLUMN", help="A column that names each row on hover.")
+@options.version
+@reporting(display.reported)
+@computing
+def report(store: str, number: int | None, runner: "Runner", **flags: Any) -> Any:
+    """Write an interactive report: one page that works offline.
+
+    \b
+      streampca report model -o wine.html --color color
+    """
+    from streampca.pipeline.reporting import write_report
+
+    return write_report(_store(store, runner).open(number), runner=runner, **flags)
+
+
+def _store(path: str, runner: "Runner") -> "Store":
     from streampca.data.paths import absolute
-    from streampca.pipeline.transform import transform
     from streampca.store.store import Store
 
-    return transform(Store(absolute(store), runner.storage).open(number), inputs, output, runner, keep or None, **flags)
+    return Store(absolute(path), runner.storage)
 
 
 @cli.command()

@@ -10,8 +10,8 @@ from streampca.cli.outcome import printable
 from streampca.errors import count, size, some
 
 if TYPE_CHECKING:
+    from streampca.pipeline.converting import Transformed
     from streampca.pipeline.result import Result
-    from streampca.pipeline.transform import Transformed
 
 MOST_COMPONENTS = 20
 MOST_NAMES = 12
@@ -48,14 +48,23 @@ def result(found: "Result") -> None:
     _notes(found.notes)
 
 
-def transformed(found: "Transformed") -> None:
-    verb = {"published": "Scored", "planned": "Would score", "unchanged": "Unchanged: scored"}[found.status]
-    _say(f"{verb} {count(found.rows, 'row')} with version {found.version}\n", bold=True)
+def transformed(found: "Transformed", verb: str = "score") -> None:
+    past = f"{verb.removesuffix('e')}ed"
+    opening = {"published": past.capitalize(), "planned": f"Would {verb}", "unchanged": f"Unchanged: {past}"}
+    _say(f"{opening[found.status]} {count(found.rows, 'row')} with version {found.version}\n", bold=True)
     _field("Files", _files(found.files))
-    _field("Rows", f"{found.rows_unscored:,} have missing values, and so null scores" * bool(found.rows_unscored))
+    _field("Rows", f"{found.rows_unscored:,} have missing values, and so come out null" * bool(found.rows_unscored))
     _columns(found.columns, found.skipped)
     _field("Output", found.paths["scores"])
     _notes(found.notes)
+
+
+def reported(found: dict[str, Any]) -> None:
+    _say(f"Wrote the report of version {found['version']}\n", bold=True)
+    _field("Output", f"{found['paths']['report']} ({size(found['bytes'])})")
+    _field("Rows", f"{found['rows_sampled']:,} of {found['rows']:,} are in the page")
+    _field("Labels", some(found["embedded"], MOST_NAMES))
+    _notes(found["notes"])
 
 
 def history(found: dict[str, Any]) -> None:
@@ -83,9 +92,8 @@ def history(found: dict[str, Any]) -> None:
 def pruned(found: dict[str, Any]) -> None:
     verb = "Would delete" if found["status"] == "planned" else "Deleted"
     which = f" ({some(found['versions'], MOST_NAMES)})" if found["versions"] else ""
-    _say(
-        f"{verb} {count(len(found['versions']), 'version')}{which} and {size(found['bytes'])}, leaving {size(found['store_bytes'])}."
-    )
+    sizes = f"{size(found['bytes'])}, leaving {size(found['store_bytes'])}"
+    _say(f"{verb} {count(len(found['versions']), 'version')}{which} and {sizes}.")
 
 
 def _variance(found: "Result") -> None:
@@ -123,10 +131,8 @@ def _plan(found: "Result", plan: dict[str, Any]) -> None:
         _field("Method", f"{found.method}: {plan['reason']}")
         _field("Scores", count(plan["files_to_score"], "file") * bool(plan["files_to_score"]))
     if budget := plan["budget"]:
-        _field(
-            "Memory",
-            f"at most about {size(budget['peak'])}: {count(budget['workers'], 'task')} at once, in blocks of {budget['block_rows']:,} rows",
-        )
+        tasks = f"{count(budget['workers'], 'task')} at once, in blocks of {budget['block_rows']:,} rows"
+        _field("Memory", f"at most about {size(budget['peak'])}: {tasks}")
     for message in plan["guards"].values():
         _field("Guard", message)
 

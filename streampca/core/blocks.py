@@ -9,16 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.core.factors import Array, centred_factor, compress
-from streampca.core.summary import Form, Summary, add_exactly, merge
+from streampca.core.moments import add_exactly
+from streampca.core.scatter import FactorScatter, GramScatter, SingleScatter
+from streampca.core.summary import Form, Summary, merge
 
 SAMPLE_ROWS = 32
 PENDING_BYTES = 16 * 2**20  # block summaries wait to be merged together, which is cheaper than in pairs
 PENDING_MOST = 32
+DENSE_VALUES = 2**21  # of a sparse block, at a time
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    values: NDArray[Any]  # rows × features, never written to; NaN stands for "the mean"
+    values: Any  # rows × features, as an array or a CSR matrix; never written to. NaN stands for "the mean"
     weights: Array | None = None
     tally: Counter[str] = field(default_factory=Counter)
 
@@ -26,15 +29,50 @@ class Block:
     def empty(cls, width: int, tally: Counter[str]) -> "Block":
         return cls(np.empty((0, width)), tally=tally)
 
+    def __len__(self) -> int:
+        return self.values.shape[0]
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.values, np.ndarray)
+
+    def dense(self, least_rows: int = 1) -> Iterator["Block"]:
+        """Itself, or a sparse block's rows a few at a time."""
+        if not self.is_sparse:
+            yield self
+            return
+        step = max(least_rows, DENSE_VALUES // self.values.shape[1], 1)
+        for start in range(0, max(len(self), 1), step):
+            weights = None if self.weights is None else self.weights[start : start + step]
+            yield Block(self.values[start : start + step].toarray(), weights, Counter() if start else self.tally)
+
 
 def summarise(blocks: Iterable[Block], width: int, form: Form, block_rows: int = 0) -> Summary:
     """Folds the blocks, first joining those much shorter than `block_rows`."""
+    scatter = {"gram32": SingleScatter, "gram": GramScatter, "tsqr": FactorScatter}[form]()
     pending = [Summary.empty(width)]
-    for block in _joined(blocks, block_rows // 2):
-        pending.append(_summarise_block(block, form))
-        if len(pending) >= PENDING_MOST or sum(part.matrix.nbytes for part in pending[1:]) >= PENDING_BYTES:
-            pending = [merge(pending)]
-    return merge(pending)
+    for block in _joined((part for each in blocks for part in each.dense(block_rows)), block_rows // 2):
+        pending.append(_summarise_block(block, scatter))
+        waiting = sum(part.matrix.nbytes for part in pending[1:])
+        if waiting >= PENDING_BYTES and len(pending[0].matrix) < width:
+            if waiting >= pending[0].matrix.nbytes:  # a stack of few, wide rows is copied only when it has doubled
+                pending = [merge(pending)]
+        elif waiting >= PENDING_BYTES or len(pending) >= PENDING_MOST:
+            pending = [_drained(merge(pending), scatter)]
+    return _drained(merge(pending), scatter)
+
+
+def _drained(summary: Summary, scatter: GramScatter) -> Summary:
+    """Adds what the blocks left with `scatter`. They had no gaps, so it has no part in the indicators."""
+    if (held := scatter.drain()) is None:
+        return summary
+    gaps = len(summary.gaps)
+    if isinstance(scatter, FactorScatter):
+        return replace(summary, matrix=compress(np.vstack([summary.matrix, np.pad(held, [(0, 0), (0, gaps)])])))
+    held = np.pad(held, (0, gaps)) if gaps else held
+    if len(summary.matrix):
+        held += summary.gram()
+    return replace(summary, form="gram", matrix=held, noise=scatter.noise)
 
 
 def _joined(blocks: Iterable[Block], least: int) -> Iterator[Block]:
@@ -61,7 +99,7 @@ def _concatenate(blocks: list[Block]) -> Block:
     )
 
 
-def _summarise_block(block: Block, form: Form) -> Summary:
+def _summarise_block(block: Block, scatter: GramScatter) -> Summary:
     values, weights = block.values, block.weights
     if weights is not None and not weights.all():
         values, weights = values[weights > 0], weights[weights > 0]
@@ -69,47 +107,52 @@ def _summarise_block(block: Block, form: Form) -> Summary:
         summary = Summary.empty(values.shape[1])
     else:
         with np.errstate(over="ignore", invalid="ignore"):  # the solve refuses what overflowed
-            summary = _summarise_complete(values, weights, form) or _summarise_gappy(values, weights, form)
+            found = _summarise_single(values, scatter) if weights is None and values.dtype == np.float32 else None
+            summary = found or _summarise_complete(values, weights, scatter) or _gappy(values, weights, scatter)
     return replace(summary, rows=len(block.values), tally=block.tally)
 
 
-def _summarise_complete(values: NDArray[Any], weights: Array | None, form: Form) -> Summary | None:
-    """None if the values hold a NaN."""
+def _sample(values: NDArray[Any]) -> tuple[Array, Array]:
+    """A guess at the mean, and some rows less the first. For a constant column it is that constant, to the last bit."""
+    sample = values[:: max(1, len(values) // SAMPLE_ROWS)] if len(values) >= 4 * SAMPLE_ROWS else values[:1]
+    offsets = np.subtract(sample, sample[0], dtype=np.float64)
+    return sample[0] + offsets.mean(axis=0), offsets
+
+
+def _summarise_single(values: NDArray[np.float32], scatter: GramScatter) -> Summary | None:
+    """None if float32 products are not asked for, or do not suit these values."""
+    if not isinstance(scatter, SingleScatter) or len(values) < 4 * SAMPLE_ROWS:
+        return None
+    guess, offsets = _sample(values)
+    # On a coarse grid, the shift leaves ratings and counts exact, where rounding would push them all one way.
+    grid = np.ldexp(1.0, np.frexp(np.abs(offsets).max(axis=0))[1] - 6)
+    shift = np.where(offsets.any(axis=0), np.round(guess / grid) * grid, guess).astype(np.float32)
+    shifted, length = values - shift, len(values)
+    residual = (np.ones(length, np.float32) @ shifted).astype(np.float64) / length
+    if not scatter.absorb_single(shifted, np.sqrt(length) * residual):
+        return None
+    return Summary("tsqr", np.empty((0, len(shift))), shift.astype(np.float64), residual, length, length, length)
+
+
+def _summarise_complete(values: NDArray[Any], weights: Array | None, scatter: GramScatter) -> Summary | None:
+    """None if the values hold a NaN. What `scatter` takes in is not in the result."""
     each = np.ones(len(values)) if weights is None else weights
-    weight = float(each.sum())
-    # Taken about a real row, the shift of a constant column is that constant, to the last bit.
-    sample = values[:: max(1, len(values) // SAMPLE_ROWS)].astype(np.float64)
-    shift = sample[0] + (sample - sample[0]).mean(axis=0)
+    weight, shift = float(each.sum()), _sample(values)[0]
     shifted = np.subtract(values, shift)
     residual = each @ shifted / weight
     if np.isnan(residual).any() and np.isnan(values).any():
         return None
-    if weights is not None:  # an unweighted sample may lie far from a weighted mean
+    if weights is None:
+        is_taken = scatter.absorb(shifted, np.sqrt(weight) * residual)
+    else:  # an unweighted sample may lie far from a weighted mean
         shift = shift + residual
         residual = each @ np.subtract(values, shift, out=shifted) / weight
-
-    if form == "tsqr":
-        matrix = compress(centred_factor(shifted, weights))
-    else:
-        matrix = _centred_gram(shifted, weights, residual, weight)
-    return Summary(form, matrix, shift, residual, len(values), weight, float(each @ each))
+        is_taken = scatter.absorb((shifted - residual) * np.sqrt(weights)[:, None], np.zeros_like(residual))
+    matrix = np.empty((0, len(shift))) if is_taken else compress(centred_factor(shifted, weights))
+    return Summary("tsqr", matrix, shift, residual, len(values), weight, float(each @ each))
 
 
-def _centred_gram(shifted: Array, weights: Array | None, residual: Array, weight: float) -> Array:
-    if weights is not None:
-        shifted -= residual
-        shifted *= np.sqrt(weights)[:, None]
-        return shifted.T @ shifted
-    gram = shifted.T @ shifted
-    if (2 * weight * residual**2 > np.diag(gram)).any():  # the sample misled, and correcting would cancel
-        shifted -= residual
-        return shifted.T @ shifted
-    correction = np.sqrt(weight) * residual
-    gram -= np.outer(correction, correction)
-    return gram
-
-
-def _summarise_gappy(values: NDArray[Any], weights: Array | None, form: Form) -> Summary:
+def _gappy(values: NDArray[Any], weights: Array | None, like: GramScatter) -> Summary:
     """Fills each gap with the block's own observed mean, and summarises indicators beside the values."""
     length, width = values.shape
     each = np.ones(length) if weights is None else weights
@@ -129,7 +172,9 @@ def _summarise_gappy(values: NDArray[Any], weights: Array | None, form: Form) ->
     evidence[gaps] = each @ observed
     filled[rows, columns] = (each @ filled)[columns] / np.where(evidence > 0, evidence, 1)[columns]
 
-    summary = _summarise_complete(table, weights, form)
+    scatter = FactorScatter(may_turn=False) if isinstance(like, FactorScatter) else GramScatter()
+    summary = _summarise_complete(table, weights, scatter)
     assert summary is not None
+    summary = _drained(summary, scatter)
     shift, lost = add_exactly(origin, summary.shift)
     return replace(summary, shift=shift, residual=summary.residual + lost, gaps=gaps)

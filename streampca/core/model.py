@@ -1,19 +1,24 @@
 """The model that is solved from a summary, and the scores it gives."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.core import spectrum
+from streampca.core import krylov, spectrum
 from streampca.core.choosing import TIE, Components, choose
 from streampca.core.factors import Array
+from streampca.core.moments import Moments
+from streampca.core.spectrum import SINGLE_TOLERANCE, TOLERANCE, Spectrum
 from streampca.core.summary import Summary
-from streampca.errors import DataError, count
+from streampca.errors import ConvergenceError, DataError, count
 
-TOLERANCE = 1e-9  # the relative error that a retained variance may have
+ITERATED_SIZE = 1200  # beyond this, finding only a few components of a summary is much quicker than finding all
+SUMMARY_TOLERANCE = 1e-13  # so that iterating on a summary costs no accuracy
+FEW_ROWS_VALUES = 200_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,16 @@ class Model:
     centred: bool
     whitened: bool
     gram_error: float  # the largest relative error that a Gram matrix leaves in a retained variance
+    sensitivity: float  # how much a summary's `noise` is magnified in a retained variance
+    error: float  # what those come to for this model
+    tolerance: float
+    tail: Array  # the sums of the unknown variances to the powers 1, 2 and 3; the last two are estimates
+    passes: int = 0  # Krylov's products with the rows, and the largest ‖Cv − λv‖ / λ that they left
+    misfit: float = 0.0
+
+    @property
+    def is_exact(self) -> bool:
+        return self.error <= self.tolerance
 
     @property
     def components(self) -> int:
@@ -47,6 +62,11 @@ class Model:
     @property
     def mean(self) -> Array:
         return self.shift + self.residual
+
+    @property
+    def discarded(self) -> Array:
+        """The sums of the variances that are not retained, to the powers 1, 2 and 3."""
+        return (self.variances[self.components :, None] ** np.arange(1, 4)).sum(axis=0) + self.tail
 
     @property
     def ratios(self) -> Array:
@@ -75,6 +95,10 @@ class Model:
         """Rows × components, each component contiguous."""
         return (self.projection.T @ deviations.T).T
 
+    def scores(self, values: NDArray[Any], gaps: bool = False, single: bool = False) -> NDArray[Any]:
+        """With `single`, they need only be as accurate as float32."""
+        return self.project(self.deviations(values, gaps))
+
     def reconstruct(self, scores: NDArray[Any]) -> Array:
         """The rows that scores stand for, undoing whitening, scaling and centring."""
         lengths = np.sqrt(self.variances[: self.components]) if self.whitened else 1.0
@@ -86,63 +110,138 @@ class Model:
 
 
 def solve(summary: Summary, options: Options) -> Model:
-    divisor = _divisor(summary, options)
-    width, is_gram = summary.width, summary.form == "gram"
-    matrix = summary.matrix[:width, :width] if is_gram else summary.matrix[:, :width]
-    shift, residual = summary.shift[:width], summary.residual[:width]
-    with np.errstate(over="ignore", invalid="ignore"):
-        scatter = squares = np.diag(matrix) if is_gram else np.einsum("ij,ij->j", matrix, matrix)
-        if not options.center:
-            pull = np.sqrt(summary.weight) * (shift + residual)
-            matrix = matrix + np.outer(pull, pull) if is_gram else np.vstack([pull, matrix])
-            squares = scatter + pull**2
-        if not np.isfinite(squares.sum()):
-            raise DataError("The values are too large: their squares overflow float64. Rescale the input.")
+    frame, is_gram = Frame(summary.moments(), options), summary.form == "gram"
+    model = frame.model(_iterated(summary, frame) or _decomposed(summary, frame))
+    return replace(model, error=is_gram * model.gram_error + summary.noise * model.sensitivity)
 
-    varying = squares > 0
-    scales = np.where(varying & options.scale, np.sqrt(squares / divisor), 1.0)
-    total = float((squares / scales**2).sum())
-    known = min(width, max(summary.rows, int(summary.weight) if options.counts else 0))
-    effective_rows = summary.weight if options.counts else summary.weight**2 / summary.squared_weight
 
-    def wanted(values: Array) -> int:
-        return min(choose(options.components, values, total, int(varying.sum()), effective_rows), known)
+def solve_by_products(frame: "Frame", multiply: krylov.Multiply, limits: krylov.Limits, start: Array | None) -> Model:
+    """`multiply` applies the centred scatter of the rows. `start` holds axes near the answer."""
+    found = frame.leading(multiply, frame.tolerance, limits, frame.moments.single, start)
+    return replace(frame.model(found), passes=found.passes, misfit=found.residual)
 
-    values, errors = np.zeros(width), np.zeros(width)
-    found = np.zeros((width, 0))
-    if varying.any():
-        live = matrix[:, varying] / scales[varying]
-        if is_gram:
-            solved = spectrum.of_gram(live[varying] / scales[varying, None], wanted)
-        else:
-            solved = spectrum.of_factor(live, wanted)
-        size = len(solved.values)
-        values[:size], errors[:size] = solved.values, solved.errors
-        errors[size : varying.sum()] = np.inf
-        found = np.zeros((width, min(size, wanted(values))))
-        found[varying] = solved.axes[:, : found.shape[1]]
-    kept = wanted(values)
-    return Model(
-        axes=oriented(_completed(found, kept, varying)),
-        variances=values[:known] / divisor,
-        total_variance=total / divisor,
-        shift=shift,
-        residual=residual,
-        sdev=np.sqrt(scatter / divisor),
-        spread=np.sqrt(squares / divisor),
-        scales=scales,
-        effective_rows=effective_rows,
-        centred=options.center,
-        whitened=options.whiten,
-        gram_error=float(errors[:kept].max()),
-    )
+
+def is_iterated(size: int, components: Components) -> bool:
+    return isinstance(components, int) and size >= max(ITERATED_SIZE, 25 * components)
+
+
+def _iterated(summary: Summary, frame: "Frame") -> Spectrum | None:
+    size = min(len(summary.matrix), int(frame.varying.sum()))
+    if is_iterated(size, frame.options.components):
+        with suppress(ConvergenceError):  # by then, it has cost a part of what finding all would
+            limits = krylov.Limits(16, min(size // 3, 300 + 4 * int(frame.options.components)), size // 40)
+            return frame.leading(lambda vectors, _: summary.times(vectors), SUMMARY_TOLERANCE, limits)
+    return None
+
+
+def _decomposed(summary: Summary, frame: "Frame") -> Spectrum:
+    width, varying, pull = summary.width, frame.varying, frame.pull
+    if not varying.any():
+        return Spectrum(np.empty(0), np.empty((0, 0)))
+    if summary.form == "gram":
+        gram = summary.matrix[np.ix_(*[np.flatnonzero(varying)] * 2)]
+        gram += 0 if pull is None else np.outer(pull[varying], pull[varying])
+        gram /= frame.scales[varying]
+        gram /= frame.scales[varying, None]
+        return spectrum.of_gram(gram, frame.wanted)
+    factor = summary.matrix[:, :width] if pull is None else np.vstack([pull, summary.matrix[:, :width]])
+    if varying.sum() > 2 * len(factor) and factor.size > FEW_ROWS_VALUES:
+        found = spectrum.of_few_rows(factor, 1 / frame.scales, frame.wanted)
+        return replace(found, axes=found.axes[varying])
+    return spectrum.of_factor(factor[:, varying] / frame.scales[varying], frame.wanted)
+
+
+class Frame:
+    """All that the moments decide about a model. A spectrum of the scaled, varying features completes it."""
+
+    def __init__(self, moments: Moments, options: Options) -> None:
+        self.moments, self.options, self.divisor = moments, options, _divisor(moments, options)
+        self.tolerance = SINGLE_TOLERANCE if moments.single else TOLERANCE
+        with np.errstate(over="ignore", invalid="ignore"):
+            # Without centring, the scatter gains this times itself.
+            self.pull = None if options.center else np.sqrt(moments.weight) * (moments.shift + moments.residual)
+            self.squares = moments.scatter + (0 if self.pull is None else self.pull**2)
+            if not np.isfinite(self.squares.sum()):
+                raise DataError("The values are too large: their squares overflow float64. Rescale the input.")
+        self.varying = self.squares > 0
+        self.scales = np.where(self.varying & options.scale, np.sqrt(self.squares / self.divisor), 1.0)
+        self.total = float((self.squares / self.scales**2).sum())
+        self.known = min(len(self.scales), max(moments.rows, int(moments.weight) if options.counts else 0))
+        self.effective_rows = moments.weight if options.counts else moments.weight**2 / moments.squared_weight
+
+    def wanted(self, values: Array) -> int:
+        features = int(self.varying.sum())
+        values = np.concatenate([values, np.zeros(len(self.scales) - len(values))])
+        return min(choose(self.options.components, values, self.total, features, self.effective_rows), self.known)
+
+    def leading(
+        self,
+        multiply: krylov.Multiply,
+        tolerance: float,
+        limits: krylov.Limits,
+        single: bool = False,
+        start: Array | None = None,
+    ) -> Spectrum:
+        varying, size = self.varying, int(self.varying.sum())
+        if not size:
+            return Spectrum(np.empty(0), np.empty((0, 0)))
+        gains = varying / (self.scales * np.sqrt(self.total))  # to a trace of 1, well within float32's range
+
+        def scaled(vectors: Array, single: bool) -> Array:
+            if size < len(varying):
+                vectors, live = np.zeros((len(vectors), len(varying))), vectors
+                vectors[:, varying] = live
+            product = multiply(vectors := vectors * gains, single)
+            if self.pull is not None:
+                product += np.outer(vectors @ self.pull, self.pull)
+            product *= gains
+            return product[:, varying] if size < len(varying) else product
+
+        start = None if start is None else start[varying].T
+        found = krylov.leading(scaled, size, self.wanted(np.empty(0)), tolerance, limits, single, start)
+        assert found.tail is not None
+        tail = found.tail * (self.total / self.divisor) ** np.arange(1, 4)
+        return replace(found, values=found.values * self.total, tail=tail)
+
+    def model(self, found: Spectrum) -> Model:
+        moments, varying, width, kept = self.moments, self.varying, len(self.scales), self.wanted(found.values)
+        values, axes = np.zeros(width), np.zeros((width, min(kept, found.axes.shape[1])))
+        values[: len(found.values)], axes[varying] = found.values, found.axes[:, :kept]
+        axes = oriented(_completed(axes, kept, varying))
+
+        # A constant feature's component is exact. Any other of no variance may be a small one that was lost.
+        live = min(kept, int(varying.sum()))
+        inverse = np.divide(1, values[:live], out=np.full(live, 1e200), where=values[:live] > 0)
+        squares = self.squares / self.scales**2
+        with np.errstate(over="ignore"):
+            gram_error = spectrum.GRAM_ERROR * spectrum.reach(axes[:, :live], squares) ** 2 * inverse
+            sensitivity = squares @ axes[:, :live] ** 2 * inverse
+        is_partial = found.tail is not None and found.tail.any()
+        return Model(
+            axes=axes,
+            variances=values[: kept if is_partial else self.known] / self.divisor,
+            total_variance=self.total / self.divisor,
+            shift=moments.shift,
+            residual=moments.residual,
+            sdev=np.sqrt(moments.scatter / self.divisor),
+            spread=np.sqrt(self.squares / self.divisor),
+            scales=self.scales,
+            effective_rows=self.effective_rows,
+            centred=self.options.center,
+            whitened=self.options.whiten,
+            gram_error=min(float(gram_error.max(initial=0)), 1.0),
+            sensitivity=min(float(sensitivity.max(initial=0)), 1e16),
+            error=0.0,
+            tolerance=self.tolerance,
+            tail=np.zeros(3) if found.tail is None else found.tail,
+        )
 
 
 def component_names(number: int, prefix: str = "PC") -> list[str]:
     return [f"{prefix}{index}" for index in range(1, number + 1)]
 
 
-def _divisor(summary: Summary, options: Options) -> float:
+def _divisor(summary: Moments, options: Options) -> float:
     """n − 1, in its weighted forms."""
     if options.counts and summary.weight > 1:
         return summary.weight - 1

@@ -1,6 +1,7 @@
 """Odd rows: far out along the components (Hotelling's T²), or far off them (the residual Q)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +34,7 @@ class Outliers:
         from scipy.special import chdtri, fdtri
 
         rows, kept = model.effective_rows, int(np.count_nonzero(model.variances[: model.components]))
-        rest = model.variances[model.components :]
+        rest = model.discarded
         each = np.sqrt(confidence) if rest.any() and kept else confidence  # T² and Q are independent
         spare = max(rows - kept, 1)
         t2_limit = kept * (rows**2 - 1) / (rows * spare) * fdtri(kept, spare, each) if kept else np.inf
@@ -42,14 +43,18 @@ class Outliers:
 
         # Q is matched to a shifted χ² by three moments. A new row lies further off the fitted axes than
         # the fitted rows did, and sample variances are more spread than true ones: both are allowed for.
-        free, shares = max(rows - 1 - kept, 3), rest / rest.sum()
-        squares, cubes = (shares**2).sum(), (shares**3).sum()
-        second = max(free**2 / ((free - 1) * (free + 2)) * (squares - 1 / free), 1 / len(rest))
+        free, squares, cubes = max(rows - 1 - kept, 3), rest[1] / rest[0] ** 2, rest[2] / rest[0] ** 3
+        second = max(free**2 / ((free - 1) * (free + 2)) * (squares - 1 / free), 1 / (len(model.axes) - kept))
         unbiased = free**4 / ((free - 1) * (free - 2) * (free + 2) * (free + 4))
         third = np.clip(unbiased * (cubes - 3 * squares / free + 2 / free**2), second**2, second**1.5)
         degrees = second**3 / third**2
-        size = rest.sum() * (rows - 1) / free * (rows + 1) / rows * (1 + kept / free)
+        size = rest[0] * (rows - 1) / free * (rows + 1) / rows * (1 + kept / free)
         return cls(model, float(t2_limit), float(size * (1 + (chdtri(degrees, 1 - each) - degrees) * third / second)))
+
+    def score(self, values: NDArray[Any], gaps: bool = False) -> tuple[Array, Assessment]:
+        deviations = self.model.deviations(values, gaps)
+        scores = self.model.project(deviations)
+        return scores, self.assess(deviations, scores)
 
     def assess(self, deviations: Array, scores: Array) -> Assessment:
         """From `Model.deviations`, which it overwrites, and `Model.project` of them."""
@@ -75,8 +80,8 @@ class Outliers:
         """
         model = self.model
         axes = model.axes * (precisions > 0)
-        rest = model.variances[model.components :]
-        noise = (rest**2).sum() / rest.sum() if rest.any() else 1e-12 * model.total_variance
+        rest = model.discarded
+        noise = rest[1] / rest[0] if rest.any() else 1e-12 * model.total_variance
         pull = (along * precisions) @ axes.T + (deviations - along @ axes.T) / noise
         stiffness = axes**2 @ precisions + np.maximum(1 - (axes**2).sum(axis=1), 0) / noise
         gain = pull**2 / stiffness

@@ -1,25 +1,32 @@
 """Eigenvalues and axes of a scatter matrix, each as accurate as its form allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
-from streampca.core.factors import Array, cholesky_factor
+from streampca.core import lanczos
+from streampca.core.factors import Array, cholesky_factor, compress
 
+TOLERANCE = 1e-9  # the relative error that a retained variance may have
+SINGLE_TOLERANCE = 1e-6  # where every feature is float32
 EPSILON = 2.0**-53
 GRAM_ERROR = 64 * EPSILON  # per unit of a component's squared reach
 FACTOR_ERROR = 128 * EPSILON  # per unit of its reach
 GRADED = 1e-5  # LAPACK's usual solvers err by ε × the largest value, which matters below this share of it
 SMALL = 256  # up to this size, care for every component costs next to nothing
 JACOBI_MOST = 1000
+PANEL_VALUES = 2**21
 
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
     values: Array  # descending; 0 beyond the numerical rank
-    axes: Array  # features × components
-    errors: Array  # estimated relative error of each value that comes from its having been a Gram matrix
+    axes: Array  # features × components, for the wanted ones at least
+    tail: Array | None = None  # if only the leading values are known: the sums of the rest to the powers 1, 2 and 3
+    passes: int = 0
+    residual: float = 0.0  # the largest ‖Cv − λv‖ / λ
 
 
 Wanted = Callable[[Array], int]  # how many of these values the caller will keep
@@ -32,18 +39,37 @@ def of_gram(gram: Array, wanted: Wanted) -> Spectrum:
     if _is_graded(values, len(values) if len(values) <= SMALL else wanted(values)):
         roots, axes, root_floor = _singular(cholesky_factor(gram), wanted)
         values, floor = roots**2, root_floor**2
-    noise = GRAM_ERROR * _reach(axes, np.diag(gram)) ** 2
-    return _ranked(values, axes, np.maximum(noise, floor), noise)
+    return _ranked(values, axes, np.maximum(GRAM_ERROR * reach(axes, np.diag(gram)) ** 2, floor))
 
 
 def of_factor(factor: Array, wanted: Wanted) -> Spectrum:
-    """Its `errors` say how a Gram matrix of the same rows would have done."""
     roots, axes, floor = _singular(factor, wanted)
-    reach = _reach(axes, np.einsum("ij,ij->j", factor, factor))
-    return _ranked(roots**2, axes, np.maximum(FACTOR_ERROR * reach, floor) ** 2, GRAM_ERROR * reach**2)
+    noise = FACTOR_ERROR * reach(axes, np.einsum("ij,ij->j", factor, factor))
+    return _ranked(roots**2, axes, np.maximum(noise, floor) ** 2)
 
 
-def _reach(axes: Array, squared_norms: Array) -> Array:
+def of_few_rows(factor: Array, gains: Array, wanted: Wanted) -> Spectrum:
+    """Of a wide factor with its columns times `gains`. It works on the short side, and copies nothing large."""
+    length, step = len(factor), max(2 * len(factor), PANEL_VALUES // len(factor))
+
+    def panels() -> Iterator[Array]:
+        return (factor[:, at : at + step] * gains[at : at + step] for at in range(0, len(gains), step))
+
+    small = np.zeros((length, length))
+    for panel in [factor] if (gains == 1).all() else panels():
+        small += panel @ panel.T
+    values, sides = np.linalg.eigh(small)
+    values, sides, floor = values[::-1], sides[:, ::-1], GRAM_ERROR * values[-1]
+    if _is_graded(values, length if length <= SMALL else wanted(values)):
+        triangle = reduce(lambda held, panel: compress(np.vstack([held, panel.T])), panels(), small[:0])
+        sides, roots, _ = np.linalg.svd(triangle.T)
+        values, floor = roots**2, (FACTOR_ERROR * roots[0]) ** 2
+    values = np.where(values > floor, values, 0)
+    axes = (sides[:, : min(wanted(values), np.count_nonzero(values))].T @ factor) * gains
+    return Spectrum(values, lanczos.orthonormal(axes, axes[:0]).T)
+
+
+def reach(axes: Array, squared_norms: Array) -> Array:
     """How long each component would be if nothing cancelled. Rounding errors scale with this."""
     return np.sqrt(squared_norms) @ np.abs(axes)
 
@@ -52,11 +78,10 @@ def _is_graded(values: Array, kept: int) -> bool:
     return bool(values[min(kept, len(values)) - 1] < GRADED * values[0])
 
 
-def _ranked(values: Array, axes: Array, floor: Array, noise: Array) -> Spectrum:
+def _ranked(values: Array, axes: Array, floor: Array) -> Spectrum:
     real = values > floor
     order = np.argsort(~real, kind="stable")
-    errors = np.divide(noise, values, out=np.full(len(values), np.inf), where=real)
-    return Spectrum(np.where(real, values, 0)[order], axes[:, order], errors[order])
+    return Spectrum(np.where(real, values, 0)[order], axes[:, order])
 
 
 def _singular(factor: Array, wanted: Wanted) -> tuple[Array, Array, float]:

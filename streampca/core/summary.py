@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.core.factors import Array, centred_factor, compress
+from streampca.core.moments import Moments, add_exactly
 
-Form = Literal["gram", "tsqr"]
+Form = Literal["gram32", "gram", "tsqr"]  # gram32 is a way to make a Gram matrix: by float32 products
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,7 @@ class Summary:
     values stand filled with this summary's own mean, and the indicators let a merge move that fill.
     """
 
-    form: Form
+    form: Literal["gram", "tsqr"]
     matrix: Array  # gram: the centred Gram matrix G. tsqr: a factor F with FᵀF = G, of at most n − 1 rows
     shift: Array  # the mean is shift + residual, which keeps its digits at any offset
     residual: Array
@@ -30,6 +31,8 @@ class Summary:
     squared_weight: float = 0.0
     gaps: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
     tally: Counter[str] = field(default_factory=Counter)  # counts that ride along, such as dropped rows
+    single: bool = False  # every value was float32 or float16
+    noise: float = 0.0  # the error of float32 products: its 2-norm, with the features scaled to length 1
 
     @classmethod
     def empty(cls, width: int) -> "Summary":
@@ -41,6 +44,29 @@ class Summary:
 
     def gram(self) -> Array:
         return self.matrix if self.form == "gram" else self.matrix.T @ self.matrix
+
+    def moments(self) -> Moments:
+        width, observed = self.width, np.full(self.width, self.weight)
+        observed[self.gaps] *= (self.shift + self.residual)[width:]
+        with np.errstate(over="ignore", invalid="ignore"):
+            scatter = np.diag(self.matrix) if self.form == "gram" else np.einsum("ij,ij->j", self.matrix, self.matrix)
+        counts = self.rows, self.weight, self.squared_weight
+        return Moments(
+            self.shift[:width], self.residual[:width], scatter[:width], observed, *counts, self.tally, self.single
+        )
+
+    def times(self, vectors: Array, mean: Moments | None = None) -> Array:
+        """Rows of vectors times the scatter. With `mean`, it is about that, and gaps are filled with that."""
+        width, summary = self.width, self
+        if mean:
+            offset = (self.shift[:width] - mean.shift) + (self.residual[:width] - mean.residual)
+            summary = _refilled(self, -offset[self.gaps])
+        matrix = summary.matrix[:, :width]
+        product = vectors @ matrix[:width] if self.form == "gram" else (vectors @ matrix.T) @ matrix
+        if mean:
+            offset[self.gaps] *= (self.shift + self.residual)[width:]
+            product += np.outer(self.weight * (vectors @ offset), offset)
+        return product
 
     def weighted(self, by: float) -> "Summary":
         """The same rows with every weight multiplied."""
@@ -59,6 +85,8 @@ def merge(summaries: Sequence[Summary]) -> Summary:
     for summary in summaries:
         tally.update(summary.tally)
     totals: dict[str, Any] = {"rows": sum(summary.rows for summary in summaries), "tally": tally}
+    totals["single"] = all(summary.single for summary in summaries if summary.rows)
+    totals["noise"] = max(summary.noise for summary in summaries)
     parts = [summary for summary in summaries if summary.weight > 0]
     if len(parts) < 2:
         return replace((parts or summaries)[0], **totals)
@@ -93,13 +121,6 @@ def merge(summaries: Sequence[Summary]) -> Summary:
         gaps=gaps,
         **totals,
     )
-
-
-def add_exactly(a: Array, b: Array) -> tuple[Array, Array]:
-    """The rounded sum, and what rounding left out (Knuth's two-sum)."""
-    total = a + b
-    from_b = total - a
-    return total, (a - (total - from_b)) + (b - from_b)
 
 
 def _with_indicators(part: Summary, gaps: NDArray[np.intp]) -> Summary:

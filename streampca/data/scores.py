@@ -4,15 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from urllib.parse import quote, unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streampca.core.model import Model, component_names
 from streampca.data import partitions, paths, types
 from streampca.data.catalog import Catalog
+from streampca.data.converters import Converter
 from streampca.data.labels import common_type, labels_of
 from streampca.data.listing import File
 from streampca.data.prepare import Prepared, read_prepared
@@ -53,15 +54,12 @@ class Layout:
         keys += [key for key in other.keys if key not in keys and key not in self.labels.names]
         return Layout(pa.schema(labels), tuple(keys), self.is_single and other.is_single)
 
-    def schema(self, model: Model) -> pa.Schema:
-        type = pa.float32() if self.is_single else pa.float64()
-        names = component_names(model.components)
-        if clashes := set(names) & {*self.labels.names, *self.keys}:
+    def refuse_clashes(self, names: Iterable[str]) -> None:
+        if clashes := {*self.labels.names, *self.keys}.intersection(names):
             raise DataError(
-                f"The input has a column {min(clashes)!r}, which is also the name of a score. "
+                f"The input has a column {min(clashes)!r}, which is also the name of an output column. "
                 "Leave it out of the copied columns with `keep` or `exclude`."
             )
-        return pa.schema([*self.labels, *((name, type) for name in names)])
 
     def folder(self, file: File) -> str:
         """The file's partition, with every key in one order so that readers see one dataset."""
@@ -91,14 +89,16 @@ def stems(inputs: Iterable[Sequence[File]], first: int = 0) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Scoring:
-    model: Model
+    converter: Converter
     recipe: Recipe
     layout: Layout
     every_row: bool  # a row that cannot be scored gets nulls, instead of being left out
 
-    @property
+    @cached_property
     def schema(self) -> pa.Schema:
-        return self.layout.schema(self.model)
+        made = self.converter.schema(self.layout.is_single)
+        self.layout.refuse_clashes(made.names)
+        return pa.schema([*self.layout.labels, *made], made.metadata)
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +110,7 @@ class ScoreFile:
 
 def write_scores(scoring: Scoring, target: ScoreFile, how: Reading, advance: Callable[[int], None]) -> Counter[str]:
     """Scores one piece into one file. Returns the blocks' tally, with the rows `written`."""
-    schema = scoring.schema.with_metadata(target.metadata or {})
+    schema = scoring.schema.with_metadata((scoring.schema.metadata or {}) | (target.metadata or {}))
     labels = scoring.layout.labels.names
     tally: Counter[str] = Counter()
 
@@ -119,7 +119,7 @@ def write_scores(scoring: Scoring, target: ScoreFile, how: Reading, advance: Cal
         for prepared in read_prepared(target.piece, scoring.recipe, how, skipped, labels):
             batch = pa.RecordBatch.from_arrays(
                 labels_of(prepared.rows, scoring.layout.labels, None if scoring.every_row else prepared.kept)
-                + _scores(scoring, prepared),
+                + _converted(scoring, prepared),
                 schema=schema,
             )
             tally.update(prepared.block.tally, written=batch.num_rows)
@@ -156,12 +156,9 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]
         yield group
 
 
-def _scores(scoring: Scoring, prepared: Prepared) -> list[pa.Array]:
-    model = scoring.model
-    scores = model.project(model.deviations(prepared.block.values, prepared.has_gaps)).T
-    scores = scores.astype(np.float32 if scoring.layout.is_single else np.float64, copy=False)
+def _converted(scoring: Scoring, prepared: Prepared) -> list[pa.Array]:
+    columns = scoring.converter.columns(prepared.block.values, prepared.has_gaps, scoring.layout.is_single)
     if prepared.kept is None or not scoring.every_row:
-        return [pa.array(column) for column in scores]
-    padded = np.zeros((len(scores), len(prepared.kept)), scores.dtype)
-    padded[:, prepared.kept] = scores
-    return [pa.array(column, mask=~prepared.kept) for column in padded]
+        return columns
+    places = pa.array(np.cumsum(prepared.kept) - 1, mask=~prepared.kept)
+    return [column.take(places) for column in columns]

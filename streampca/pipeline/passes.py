@@ -85,7 +85,7 @@ def score(scoring: Scoring, targets: Sequence[ScoreFile], runner: Runner) -> Cou
         scoring.recipe,
         len(tasks),
         labels=scoring.layout.labels.names,
-        components=scoring.model.components,
+        components=scoring.converter.width,
     )
     rows = sum(target.piece.rows for target in targets)
     return sum(runner.map(Pass("scoring", partial(_score_files, scoring), tasks, rows, demand)), Counter())

@@ -98,7 +98,12 @@ def make_plan(found: Survey, exact: bool = False) -> Plan:
         exact=exact or pipeline.model.method == "tsqr",
         everything=request.full_refresh,
     )
-    if previous and not stale and _signature(found, changes.members) == previous.state.signature:
+    if (
+        previous
+        and not stale
+        and not changes.in_doubt
+        and _signature(found, changes.members) == previous.state.signature
+    ):
         return Plan(found, changes.members, previous.state.signature, is_unchanged=True)
 
     footers = changes.footers_of(stale, storage)

@@ -8,9 +8,10 @@ from streampca.core.drift import follow
 from streampca.core.model import TOLERANCE, Model, solve
 from streampca.core.summary import Summary
 from streampca.data import paths
+from streampca.data.converters import Scorer
 from streampca.data.scores import ScoreFile, Scoring, stems
 from streampca.engine.runner import Runner
-from streampca.errors import DataError, StreampcaError, count, some
+from streampca.errors import DataError, count, some
 from streampca.pipeline import guards, passes, versions
 from streampca.pipeline.loading import load_pipeline
 from streampca.pipeline.plan import Plan, make_plan, survey
@@ -65,12 +66,7 @@ def _refit(store: Store, request_for: Callable[[Commit | None], Request], runner
     if dry_run:
         return result
     store.repair_latest()
-    if keep := request.pipeline.output.keep_versions:
-        try:
-            return replace(result, store_bytes=versions.prune(store, keep).store_bytes)
-        except StreampcaError as error:
-            return replace(result, notes=[*result.notes, f"Old versions were not all pruned. {error}"])
-    return result
+    return versions.keep_only(store, request.pipeline.output.keep_versions, result)
 
 
 def _execute(plan: Plan, runner: Runner) -> Result:
@@ -90,7 +86,8 @@ def _execute(plan: Plan, runner: Runner) -> Result:
         plan = make_plan(found, exact=True)
         reads |= set(plan.reads)
         notes.append(
-            f"The components asked for need more precision than a Gram matrix has, so {count(len(plan.reads), 'file')} had to be read by TSQR."
+            f"The components asked for need more precision than a Gram matrix has, "
+            f"so {count(len(plan.reads), 'file')} had to be read by TSQR."
         )
         total, new, model = _fit(plan, runner)
     drift = None
@@ -113,7 +110,7 @@ def _execute(plan: Plan, runner: Runner) -> Result:
         )
         files = _files(plan) | {"read": len(reads)}
         draft = Draft(found.request.action, state, plan.members, total, model, files, drift)
-        commit = publish(store, found.head, folder, draft)
+        commit = publish(store, found.head, folder, draft, runner)
     return _with_findings(describe(Snapshot(store, commit.version), commit.store_bytes), plan)
 
 
@@ -138,11 +135,11 @@ def _score(plan: Plan, model: Model, folder: str, runner: Runner) -> int | None:
     """Returns the number of rows scored."""
     if not plan.layout:
         return None
-    recipe, names = (
-        plan.survey.columns.recipe,
-        stems([footer.file for footer in each] for each in plan.scored),
-    )
-    store, scoring = plan.survey.store, Scoring(model, recipe, plan.layout, every_row=False)
+    store, recipe, pipeline = plan.survey.store, plan.survey.columns.recipe, plan.survey.request.pipeline
+    confidence = pipeline.output.outliers.confidence if pipeline.output.outliers else None
+    scorer = Scorer.of(model, recipe, pipeline.output.layout, pipeline.model.varimax, confidence)
+    scoring = Scoring(scorer, recipe, plan.layout, every_row=False)
+    names = stems([footer.file for footer in each] for each in plan.scored)
     targets = [
         ScoreFile(
             piece,

@@ -95,7 +95,7 @@ def tally_notes(tally: dict[str, int], recipe: Recipe) -> list[str]:
     for kind, name, number in kinds:
         if kind == "unlisted":
             notes.append(
-                f"In {count(number, 'row')}, {name} has a value that `one_hot` does not list, so its features are all 0."
+                f"In {count(number, 'row')}, {name} has a value that `one_hot` does not list, so its features are 0."
             )
     return notes
 

@@ -2,10 +2,12 @@
 
 import io
 import json
+import math
 import zlib
 from collections import Counter
 from dataclasses import fields
-from typing import Any
+from functools import reduce
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,7 @@ import pyarrow.parquet as pq
 from streampca.core.model import Model
 from streampca.core.summary import Summary
 
+GROUP_VALUES = 2**20
 DAMAGE = (ValueError, KeyError, TypeError, OSError, pa.ArrowException)  # what decoding a damaged file raises
 
 
@@ -42,12 +45,17 @@ def decode_table(content: bytes) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read(use_threads=False)
 
 
-def encode_summary(summary: Summary) -> bytes:
+def write_summary(summary: Summary, sink: BinaryIO) -> None:
     matrix = summary.matrix
     is_square = matrix.shape[0] == matrix.shape[1]
     is_triangle = is_square and (summary.form == "gram" or not np.tril(matrix, -1).any())
     packed = matrix[_upper(len(matrix))] if is_triangle else matrix
-    return _encode(_values(summary) | {"matrix": packed, "gaps": summary.gaps.tolist(), "tally": dict(summary.tally)})
+    _write(_values(summary) | {"matrix": packed, "gaps": summary.gaps.tolist(), "tally": dict(summary.tally)}, sink)
+
+
+def encode_summary(summary: Summary) -> bytes:
+    write_summary(summary, sink := io.BytesIO())
+    return sink.getvalue()
 
 
 def decode_summary(content: bytes) -> Summary:
@@ -63,7 +71,8 @@ def decode_summary(content: bytes) -> Summary:
 
 
 def encode_model(model: Model) -> bytes:
-    return _encode(_values(model))
+    _write(_values(model), sink := io.BytesIO())
+    return sink.getvalue()
 
 
 def decode_model(content: bytes) -> Model:
@@ -78,26 +87,29 @@ def _values(record: Summary | Model) -> dict[str, Any]:
     return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
-def _encode(values: dict[str, Any]) -> bytes:
+def _write(values: dict[str, Any], sink: BinaryIO) -> None:
     """The arrays end to end in one column; their shapes and the other values in the metadata."""
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-    flat = np.concatenate([array.ravel() for array in arrays.values()])
+    flat = [array.ravel() for array in arrays.values()]
     header = {
         "shapes": [[name, list(array.shape)] for name, array in arrays.items()],
         "values": {name: value for name, value in values.items() if name not in arrays},
-        "crc32": zlib.crc32(flat.data),
+        "crc32": reduce(lambda checksum, part: zlib.crc32(part.data, checksum), flat, 0),
     }
-    table = pa.table({"value": flat}, metadata={"streampca": encode_json(header)})
-    return encode_table(table, use_dictionary=False, compression="none", write_statistics=False)
+    table = pa.table({"value": pa.chunked_array(flat, pa.float64())}, metadata={"streampca": encode_json(header)})
+    plain: dict[str, Any] = {"use_dictionary": False, "compression": "none", "write_statistics": False}
+    pq.write_table(table, sink, GROUP_VALUES, **plain)
 
 
 def _decode(content: bytes) -> dict[str, Any]:
-    table = decode_table(content)
-    header, flat = decode_json(table.schema.metadata[b"streampca"]), table["value"].to_numpy()
-    if zlib.crc32(flat.data) != header["crc32"]:
+    file = pq.ParquetFile(pa.BufferReader(content))
+    header = decode_json(file.schema_arrow.metadata[b"streampca"])
+    sizes = [math.prod(shape) for _, shape in header["shapes"]]
+    flat, filled, checksum = np.empty(sum(sizes)), 0, 0
+    for group in range(file.num_row_groups):
+        part = file.read_row_group(group, use_threads=False)["value"].to_numpy()
+        flat[filled : filled + len(part)], filled, checksum = part, filled + len(part), zlib.crc32(part, checksum)
+    if filled != len(flat) or checksum != header["crc32"]:
         raise ValueError("its checksum does not match")
-    values, start = header["values"], 0
-    for name, shape in header["shapes"]:
-        size = int(np.prod(shape))
-        values[name], start = flat[start : start + size].reshape(shape), start + size
-    return values
+    parts = zip(header["shapes"], np.split(flat, np.cumsum(sizes)[:-1]), strict=True)
+    return header["values"] | {name: part.reshape(shape) for (name, shape), part in parts}

@@ -1,14 +1,16 @@
 """The tables that a version offers to other tools."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from streampca.core import diagnostics
+from streampca.core.factors import Array
 from streampca.core.model import Model, component_names
 from streampca.data.recipe import Recipe
 
-NAMES = ("loadings", "variance", "features", "projection")
+NAMES = ("loadings", "variance", "features", "projection", "contributions")
 
 
 def variance(model: Model) -> pa.Table:
@@ -25,21 +27,47 @@ def variance(model: Model) -> pa.Table:
     )
 
 
+def by_feature(matrix: Array, features: Sequence[str], prefix: str = "PC") -> pa.Table:
+    columns = zip(component_names(matrix.shape[1], prefix), matrix.T, strict=True)
+    return pa.table({"feature": pa.array(features, pa.string()), **dict(columns)})
+
+
+def contributions(model: Model, features: Sequence[str]) -> pa.Table:
+    component, feature = np.divmod(np.arange(model.axes.size), len(features))
+    correlation = diagnostics.correlations(model).ravel("F")
+    return pa.table(
+        {
+            "feature": pa.array(features, pa.string()).take(feature),
+            "component": pa.array(component_names(model.components)).take(component),
+            "correlation": correlation,
+            "cos2": correlation**2,
+            "contribution": diagnostics.contributions(model).ravel("F"),
+        }
+    )
+
+
+def projection(model: Model, recipe: Recipe) -> pa.Table:
+    table = by_feature(model.projection, recipe.names)
+    table = table.add_column(1, "center", [model.mean if model.centred else np.zeros(recipe.width)])
+    for name in ("column", "step", "category"):
+        table = table.append_column(name, pa.array([getattr(one, name) for one in recipe.features], pa.string()))
+    return table
+
+
+def each(
+    model: Model, recipe: Recipe, tally: Mapping[str, int], rotated: bool = False
+) -> Iterator[tuple[str, pa.Table]]:
+    """One at a time, as each may be large."""
+    names = recipe.names
+    missing = [tally.get(f"missing:{name}", 0) for name in names]
+    yield "loadings", by_feature(model.axes, names)
+    yield "variance", variance(model)
+    yield "features", pa.table({"feature": names, "mean": model.mean, "sdev": model.sdev, "missing": missing})
+    yield "projection", projection(model, recipe)
+    yield "contributions", contributions(model, names)
+    if rotated:
+        yield "rotated", by_feature(diagnostics.varimax(model)[0], names, "RC")
+
+
 def build(model: Model, recipe: Recipe, tally: Mapping[str, int]) -> dict[str, pa.Table]:
-    components, feature = component_names(model.components), pa.array(recipe.names)
-    missing = [tally.get(f"missing:{name}", 0) for name in recipe.names]
-    return {
-        "loadings": pa.table({"feature": feature, **dict(zip(components, model.axes.T, strict=True))}),
-        "variance": variance(model),
-        "features": pa.table({"feature": feature, "mean": model.mean, "sdev": model.sdev, "missing": missing}),
-        "projection": pa.table(
-            {
-                "feature": feature,
-                "center": model.mean if model.centred else np.zeros(recipe.width),
-                **dict(zip(components, model.projection.T, strict=True)),
-                "column": [each.column for each in recipe.features],
-                "step": [each.step for each in recipe.features],
-                "category": pa.array([each.category for each in recipe.features], pa.string()),
-            }
-        ),
-    }
+    return dict(each(model, recipe, tally))
