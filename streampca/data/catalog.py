@@ -2,9 +2,12 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +17,17 @@ from streampca.data.footers import Footer
 from streampca.data.recipe import Recipe
 from streampca.data.storage import Storage
 from streampca.data.types import Kind
-from streampca.errors import DataError, SettingsError, suggest
+from streampca.errors import DataError, SettingsError, some, suggest
 
-PEEK_ROWS = 64
+PEEK_ROWS = 1024
 PEEK_BYTES = 16 * 2**20
-_IDENTIFIER = re.compile(r"(?i:index|id|id[_ ].*|.*[_ .-]id)|.*[a-z0-9]I[dD]|(.*\.)?index|Unnamed: 0")
+AGREEMENT = 0.9  # lists that mostly have one length are a vector, and the odd rows are then reported
+_IDENTIFIER = re.compile(
+    r"(?i:index|id|id[_ ].*|.*[_ .-]id)|.*[a-z0-9]I[dD]|.*\.index"
+    r"|Unnamed: 0|__index_level_\d+__|__null_dask_index__"  # an index that has lost its pandas metadata
+)
+_NO_VALUE = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
+_PRECEDENCE = [Kind.NUMBER, Kind.VECTOR, Kind.TEXT, Kind.TIME, Kind.STRUCT, Kind.OTHER, Kind.NULL]
 
 
 @dataclass
@@ -27,6 +36,7 @@ class Entry:
 
     kinds: dict[Kind, Footer] = field(default_factory=dict)  # with a file that has it so
     types: list[pa.DataType] = field(default_factory=list)
+    path: tuple[str, ...] = ()  # more than one name for a field of a struct
     is_key: bool = False
     is_index: bool = False
 
@@ -35,7 +45,7 @@ class Entry:
         """Where files differ, numbers win: the odd file is then reported, not the column dropped."""
         if self.is_key:
             return Kind.TEXT
-        return next((kind for kind in (Kind.NUMBER, Kind.VECTOR, *Kind) if kind in self.kinds), Kind.NULL)
+        return min(self.kinds, key=_PRECEDENCE.index, default=Kind.NULL)
 
 
 class Catalog:
@@ -48,13 +58,26 @@ class Catalog:
         self.examples = list({(id(f.schema), *f.file.keys): f for f in self.footers}.values())
         for footer in self.examples:
             for name, column in footer.schema.columns.items():
-                entry = self.entries.setdefault(name, Entry())
+                entry = self.entries.get(name) or self.entries.setdefault(name, Entry(path=column.path))
                 entry.kinds.setdefault(column.kind, footer)
                 entry.is_index |= name in footer.schema.index or name == footer.schema.counter
                 if column.type not in entry.types:
                     entry.types.append(column.type)
             for name in footer.file.keys:
                 self.entries.setdefault(name, Entry()).is_key = True
+        for name, entry in self.entries.items():
+            if len(entry.kinds) - (Kind.NULL in entry.kinds) > 1:  # writers give an empty column any type
+                entry.kinds = {kind: found for kind in entry.kinds if (found := self._with_values(name, kind))}
+                entry.types = [type for type in entry.types if types.kind_of(type) in entry.kinds]
+
+    @cached_property
+    def fields(self) -> dict[str, list[str]]:
+        """All that lies within each struct."""
+        found = defaultdict(list)
+        for name, entry in self.entries.items():
+            for struct in accumulate(entry.path[:-1], "{}.{}".format):
+                found[struct].append(name)
+        return dict(found)
 
     def require(self, name: str, setting: str) -> Entry:
         if name not in self.entries:
@@ -66,7 +89,7 @@ class Catalog:
         if entry.is_index or entry.kind in (Kind.TEXT, Kind.TIME):
             return True
         can_identify = (types.is_whole(each) or pa.types.is_binary(each) for each in entry.types)
-        return bool(_IDENTIFIER.fullmatch(name)) and any(can_identify)
+        return is_identifier(name) and any(can_identify)
 
     def folder_keys(self) -> list[str]:
         """The partition keys that can live in folder names alone: no file holds one only as a column."""
@@ -77,65 +100,83 @@ class Catalog:
         ]
 
     def vector_length(self, name: str) -> int | None:
-        """The one length of a column's first lists; None if they differ or there are none."""
-        for array in self._peek(name, Kind.VECTOR):
+        """The length of nearly all of a column's first lists; None if they vary or there are none."""
+        for array in self._blocks(name, Kind.VECTOR):
             sizes = vectors.lengths(array)
-            if len(found := np.unique(sizes[sizes > 0])):
-                return int(found[0]) if len(found) == 1 else None
+            found, times = np.unique(sizes[sizes > 0], return_counts=True)
+            if len(found):
+                return int(found[times.argmax()]) if times.max() >= AGREEMENT * times.sum() else None
         return None
 
-    def holds_numbers_as_text(self, name: str) -> bool:
-        array = next(self._peek(name, Kind.TEXT), pa.nulls(0))
-        texts = [text for text in array.to_pylist() if isinstance(text, str) and text.strip()]
-        return bool(texts) and all(partitions.NUMBER.fullmatch(t.strip().replace(",", "")) for t in texts)
+    def holds_numbers_as_text(self, name: str, footer: Footer | None = None) -> bool:
+        blocks = self._peek(footer, name) if footer else self._blocks(name, Kind.TEXT)
+        values = next(blocks, pa.nulls(0)).to_pylist()
+        texts = {text.strip().lower().replace(",", "") for text in values if isinstance(text, str)} - _NO_VALUE
+        return bool(texts) and all(map(partitions.NUMBER.fullmatch, texts))
 
-    def _peek(self, name: str, kind: Kind) -> Iterator[pa.Array]:
-        for footer in self.footers:
-            if (column := footer.schema.columns.get(name)) and column.kind is kind:
-                rows = min(PEEK_ROWS, 2 + PEEK_BYTES * footer.rows // (sum(footer.group_bytes) + 1))
-                blocks = reader.read(reader.Piece.whole(footer), [name], reader.Reading(self.storage, rows))
-                with closing(blocks):
-                    yield from (block.column(name) for block in blocks)
+    def near_twins(self, names: Iterable[str]) -> list[tuple[str, str]]:
+        """Pairs of names that differ only in case or spacing, and that no file has both of."""
+        first: dict[str, str] = {}
+        pairs = ((first.setdefault(_folded(name), name), name) for name in names)
+        return [(one, other) for one, other in pairs if one != other and not self._appear_together(one, other)]
+
+    def _having(self, name: str, kind: Kind) -> Iterator[Footer]:
+        return (f for f in self.footers if (column := f.schema.columns.get(name)) and column.kind is kind)
+
+    def _blocks(self, name: str, kind: Kind) -> Iterator[pa.Array]:
+        return (array for footer in self._having(name, kind) for array in self._peek(footer, name))
+
+    def _with_values(self, name: str, kind: Kind) -> Footer | None:
+        """The first file in which the column is of this kind and is not all null."""
+        having = self._having(name, kind) if kind is not Kind.NULL else iter(())
+        return next((f for f in having if any(array.null_count < len(array) for array in self._peek(f, name))), None)
+
+    def _peek(self, footer: Footer, name: str) -> Iterator[pa.Array]:
+        rows = min(PEEK_ROWS, 2 + PEEK_BYTES * footer.rows // (sum(footer.group_bytes) + 1))
+        with closing(reader.read(reader.Piece.whole(footer), [name], reader.Reading(self.storage, rows))) as blocks:
+            yield from (block.column(name) for block in blocks)
 
     def check(self, recipe: Recipe) -> None:
-        """Refuses files that the recipe would misread, before any row is read."""
+        """Refuses files that the recipe would misread, before any row is fitted."""
         expected = {s.column: Kind.VECTOR if s.length else Kind.NUMBER for s in recipe.sources if not s.categories}
         expected |= {recipe.weights: Kind.NUMBER} if recipe.weights else {}
-        conditions_only = {each.column for each in recipe.conditions} - {s.column for s in recipe.sources}
-        for footer in self.examples:
-            path, columns = footer.file.path, footer.schema.columns
-            for name in recipe.columns if footer.rows else ():
-                if name in footer.schema.repeated:
-                    raise DataError(f"{path} has two columns named {name!r}. Rename one, or `exclude` the name.")
-                if name in footer.file.keys:
-                    continue
-                if name not in columns:
-                    self._check_absent(footer, name, recipe.missing != "error" or name in conditions_only)
-                elif name in expected and columns[name].kind not in (expected[name], Kind.NULL):
-                    found = columns[name]
-                    as_text = found.kind is Kind.TEXT and self.holds_numbers_as_text(name)
-                    what = "numbers stored as text" if as_text else f"{found.kind.value} ({found.type})"
+        for name, kind in expected.items():
+            self._check_kind(name, kind)
+        needed = {source.column for source in recipe.sources} | {recipe.weights}
+        for footer in (footer for footer in self.examples if footer.rows):
+            path, schema, keys = footer.file.path, footer.schema, footer.file.keys
+            if repeated := schema.repeated.intersection(recipe.columns):
+                raise DataError(f"{path} has two columns named {min(repeated)!r}. Rename one, or `exclude` the name.")
+            absent = [name for name in recipe.columns if name not in schema.columns and name not in keys]
+            by_folded = {_folded(name): name for name in schema.columns} if absent else {}
+            for name in absent:
+                if (other := by_folded.get(_folded(name))) and not self._appear_together(name, other):
                     raise DataError(
-                        f"Column {name!r} of {path} holds {what}, where {expected[name].value} are needed. "
-                        "Rewrite the file with a numeric type, or leave the column out with `exclude`."
+                        f"{path} has a column {other!r} but not {name!r}: the names differ only in case or spacing. "
+                        "Columns are matched by exact name, so rename it in that file."
                     )
-
-    def _check_absent(self, footer: Footer, name: str, may_be_missing: bool) -> None:
-        path = footer.file.path
-        for other in footer.schema.columns:
-            if _folded(other) == _folded(name) and not self._appear_together(name, other):
+            if recipe.missing == "error" and (lacking := [repr(name) for name in absent if name in needed]):
                 raise DataError(
-                    f"{path} has a column {other!r} but not {name!r}: the names differ only in case or spacing. "
-                    "Columns are matched by exact name, so rename it in that file."
+                    f"{path} has no column {some(lacking, 3)}, so those values are missing there. "
+                    + recipe.remedy_for_missing
                 )
-        if not may_be_missing:
-            raise DataError(
-                f"{path} has no column {name!r}, so its values are missing there. "
-                "Set `missing: drop` or `missing: mean`, or leave the column out with `exclude`."
-            )
+
+    def _check_kind(self, name: str, expected: Kind) -> None:
+        for kind in self.entries[name].kinds if name in self.entries else ():
+            if kind is not expected and (footer := self._with_values(name, kind)) and name not in footer.file.keys:
+                as_text = kind is Kind.TEXT and self.holds_numbers_as_text(name, footer)
+                what = "numbers stored as text" if as_text else f"{kind.value} ({footer.schema.columns[name].type})"
+                raise DataError(
+                    f"Column {name!r} of {footer.file.path} holds {what}, where {expected.value} are needed. "
+                    "Rewrite the file with a numeric type, or leave the column out with `exclude`."
+                )
 
     def _appear_together(self, one: str, other: str) -> bool:
         return any(one in footer.schema.columns and other in footer.schema.columns for footer in self.examples)
+
+
+def is_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(name))
 
 
 def _folded(name: str) -> str:

@@ -1,18 +1,22 @@
 """Which columns are features, which are labels, and why the rest are left out."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from streampca.data import paths
-from streampca.data.catalog import Catalog
+from streampca.data.catalog import Catalog, is_identifier
 from streampca.data.recipe import Source, Step
 from streampca.data.types import Kind
 from streampca.errors import DataError, SettingsError, some
 
 MOST_FEATURES = 1_000_000
 MOST_TEXT_CHECKS = 20
+MOST_EXPLAINED = 8
+EXCLUDED, NOT_KEPT, NOT_NAMED = "excluded", "not in `keep`", "not in `columns`"
+_COMMA = re.compile(r"\s*,(?![^\[]*\])\s*")
 
 
 @dataclass(frozen=True)
@@ -28,15 +32,17 @@ class Wishes:
 
 
 def choose_sources(catalog: Catalog, wishes: Wishes) -> tuple[Source, ...]:
-    excluded = set(_matching(wishes.exclude, catalog, "exclude"))
+    excluded = _excluded(catalog, wishes, strict=True)
     if wishes.weights:
         catalog.require(wishes.weights, "weights")
-    for name in wishes.one_hot:
+    for name, categories in wishes.one_hot.items():
+        if not categories:
+            raise SettingsError(f"`one_hot` lists no values for {name!r}. List those that become features.")
         if catalog.require(name, "one_hot").kind in (Kind.VECTOR, Kind.STRUCT, Kind.OTHER):
             raise SettingsError(f"`one_hot` names {name!r}, which does not hold single values.")
     if wishes.columns is None:
         taken = excluded | set(wishes.one_hot) | {wishes.weights}
-        lengths = _default_features(catalog, [name for name in catalog.entries if name not in taken], wishes)
+        lengths = _default_features(catalog, [name for name in catalog.entries if name not in taken])
     else:
         lengths = _named_features(catalog, wishes, excluded)
 
@@ -74,70 +80,64 @@ def choose_labels(catalog: Catalog, sources: Sequence[Source], wishes: Wishes, k
 
 def left_out(catalog: Catalog, used: Collection[str], wishes: Wishes) -> dict[str, str]:
     """Every other column, with the reason."""
-    excluded, reasons = _excluded(catalog, wishes), {}
+    excluded, used, reasons = _excluded(catalog, wishes), {*used, *_with_fields(used, catalog)}, {}
+    named = set(_with_fields(_matching(wishes.columns or (), catalog, "columns", strict=False), catalog))
     for name, entry in catalog.entries.items():
-        if name in used or entry.kind is Kind.STRUCT or any(above in used for above in _structs_above(name)):
+        if name in used or entry.kind is Kind.STRUCT:
             continue
         if name in excluded:
-            reasons[name] = "excluded"
+            reasons[name] = EXCLUDED
         elif name == wishes.weights:
             reasons[name] = "the weights"
         elif catalog.is_label(name):
-            reasons[name] = "not in `keep`"
+            reasons[name] = NOT_KEPT
         elif entry.kind in (Kind.NULL, Kind.OTHER):
-            reasons[name] = "only nulls" if entry.kind is Kind.NULL else f"of type {entry.types[0]}"
-        elif wishes.columns is not None:
-            reasons[name] = "not in `columns`"
+            reasons[name] = Kind.NULL.value if entry.kind is Kind.NULL else f"of type {entry.types[0]}"
+        elif wishes.columns is not None and name not in named:
+            reasons[name] = NOT_NAMED
         else:
-            reasons[name] = "a short or uneven list" if entry.kind is Kind.VECTOR else "not a feature"
+            reasons[name] = "lists that are short or differ in length" if entry.kind is Kind.VECTOR else "not a feature"
     return reasons
 
 
 def numbers_as_text(catalog: Catalog, among: Iterable[str]) -> list[str]:
-    texts = [name for name in among if Kind.TEXT in catalog.entries[name].kinds]
+    texts = [name for name in among if Kind.TEXT in catalog.entries[name].kinds and not is_identifier(name)]
     return [name for name in texts[:MOST_TEXT_CHECKS] if catalog.holds_numbers_as_text(name)]
 
 
 def _matching(patterns: Sequence[str], catalog: Catalog, setting: str, strict: bool = True) -> list[str]:
-    """Names in the order asked for. An exact name wins over a pattern, and over a list with commas."""
+    """Names in the order asked for. An exact name wins over a pattern."""
     names: list[str] = []
-    for pattern in patterns:
+    for pattern in _split(patterns, catalog):
         if pattern in catalog.entries:
             names.append(pattern)
         elif paths.GLOB.search(pattern) and (found := [n for n in catalog.entries if fnmatchcase(n, pattern)]):
             names += found
-        elif "," in pattern:
-            names += _matching([part.strip() for part in pattern.split(",")], catalog, setting, strict)
         elif strict and not (setting == "exclude" and paths.GLOB.search(pattern)):
             catalog.require(pattern, setting)
     return list(dict.fromkeys(names))
 
 
-def _structs_above(name: str) -> list[str]:
-    parts = name.split(".")
-    return [".".join(parts[:depth]) for depth in range(1, len(parts))]
+def _split(patterns: Sequence[str], catalog: Catalog) -> list[str]:
+    """`a, b` stands for two names, unless a column is named so or it is a pattern such as `x[1,2]`."""
+    return [
+        part
+        for pattern in patterns
+        for part in ([pattern] if pattern in catalog.entries else filter(None, _COMMA.split(pattern)))
+    ]
 
 
 def _with_fields(names: Iterable[str], catalog: Catalog) -> list[str]:
     """A struct stands for its fields."""
-    return [
-        each
-        for name in names
-        for each in (
-            [field for field in catalog.entries if field.startswith(f"{name}.")]
-            if catalog.entries[name].kind is Kind.STRUCT
-            else [name]
-        )
-    ]
+    return [each for name in names for each in catalog.fields.get(name, [name])]
 
 
-def _excluded(catalog: Catalog, wishes: Wishes) -> set[str]:
-    return set(_with_fields(_matching(wishes.exclude, catalog, "exclude", strict=False), catalog))
+def _excluded(catalog: Catalog, wishes: Wishes, strict: bool = False) -> set[str]:
+    return set(_with_fields(_matching(wishes.exclude, catalog, "exclude", strict), catalog))
 
 
-def _default_features(catalog: Catalog, among: list[str], wishes: Wishes) -> dict[str, int | None]:
-    excluded = _excluded(catalog, wishes)
-    kinds = {name: catalog.entries[name].kind for name in among if name not in excluded}
+def _default_features(catalog: Catalog, among: list[str]) -> dict[str, int | None]:
+    kinds = {name: catalog.entries[name].kind for name in among}
     scalars = [name for name, kind in kinds.items() if kind is Kind.NUMBER and not catalog.is_label(name)]
     lengths = {name: catalog.vector_length(name) for name, kind in kinds.items() if kind is Kind.VECTOR}
     long = {name: length for name, length in lengths.items() if length and length > len(scalars)}
@@ -151,10 +151,9 @@ def _default_features(catalog: Catalog, among: list[str], wishes: Wishes) -> dic
 
 def _named_features(catalog: Catalog, wishes: Wishes, excluded: set[str]) -> dict[str, int | None]:
     lengths: dict[str, int | None] = {}
-    excluded = excluded | _excluded(catalog, wishes)
-    for pattern in wishes.columns or ():
+    for pattern in _split(wishes.columns or (), catalog):
         names = _with_fields(_matching([pattern], catalog, "columns"), catalog)
-        if names != [pattern] and "," not in pattern:  # a pattern takes what can be a feature
+        if names != [pattern]:  # a pattern takes what can be a feature
             numeric = [name for name in names if catalog.entries[name].kind in (Kind.NUMBER, Kind.VECTOR)]
             measured = [name for name in numeric if not catalog.is_label(name) and name != wishes.weights]
             names = measured or numeric or names
@@ -168,9 +167,12 @@ def _named_features(catalog: Catalog, wishes: Wishes, excluded: set[str]) -> dic
 
 def _check(sources: tuple[Source, ...], catalog: Catalog, wishes: Wishes) -> None:
     if not sources:
-        found = (f"{name!r} ({_why_not(catalog, name, wishes)})" for name in catalog.entries)
+        reasons = left_out(catalog, (), wishes)
+        found = list(reasons)
+        found[:MOST_EXPLAINED] = [f"{n!r} ({_why_not(catalog, n, reasons[n])})" for n in found[:MOST_EXPLAINED]]
+        has = some(found, MOST_EXPLAINED) or "no columns"
         raise DataError(
-            f"The input has no numeric column to use as a feature. It has {some(found, 8) or 'no columns'}. "
+            f"The input has no numeric column to use as a feature. It has {has}. "
             "Name features under `columns` (--columns), or convert them to a numeric type."
         )
     if (width := sum(source.width for source in sources)) > MOST_FEATURES:
@@ -180,10 +182,12 @@ def _check(sources: tuple[Source, ...], catalog: Catalog, wishes: Wishes) -> Non
         raise SettingsError(f"Two features would both be named {repeated[0]!r}. Leave one out.")
 
 
-def _why_not(catalog: Catalog, name: str, wishes: Wishes) -> str:
-    kind = catalog.entries[name].kind
-    if kind is Kind.TEXT and numbers_as_text(catalog, [name]):
-        return "numbers stored as text"
-    if kind is Kind.NUMBER:
-        return "an identifier" if catalog.is_label(name) else left_out(catalog, (), wishes)[name]
-    return "lists that differ in length" if kind is Kind.VECTOR and not catalog.vector_length(name) else kind.value
+def _why_not(catalog: Catalog, name: str, reason: str) -> str:
+    entry = catalog.entries[name]
+    if reason != NOT_KEPT:
+        return reason
+    if entry.is_key or entry.is_index:
+        return "a partition key" if entry.is_key else "the pandas index"
+    if entry.kind not in (Kind.TEXT, Kind.TIME):
+        return "an identifier"
+    return "numbers stored as text" if catalog.holds_numbers_as_text(name) else entry.kind.value

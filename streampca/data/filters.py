@@ -2,9 +2,13 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from datetime import date, time
+from decimal import Decimal
+from functools import cached_property, lru_cache
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +18,9 @@ from numpy.typing import NDArray
 from streampca.data import partitions, types
 from streampca.data.footers import Footer
 from streampca.data.reader import Rows
-from streampca.errors import SettingsError
+from streampca.errors import DataError, SettingsError
+
+Mask = NDArray[np.bool_]
 
 ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
@@ -34,47 +40,68 @@ class Condition:
     operator: str  # an ordering, ==, !=, in or not in
     values: tuple[str | None, ...]
 
+    @cached_property
+    def texts(self) -> tuple[str, ...]:
+        return tuple(text for text in self.values if text is not None)
+
     def holds_for_key(self, value: str | None) -> bool:
-        texts = [text for text in self.values if text is not None]
         if value is None:
             return None in self.values and self.operator not in _NEGATIONS
-        if self.operator in ORDERINGS:
-            return ORDERINGS[self.operator](*partitions.comparable([value, *texts]))
-        listed = any(operator.eq(*partitions.comparable([value, text])) for text in texts)
-        return listed != (self.operator in _NEGATIONS)
+        if self.operator not in ORDERINGS:
+            return (_place_of_key(self.texts, value) >= 0) != (self.operator in _NEGATIONS)
+        if _is_plain_text(self.texts[0]) and not _is_plain_text(value):
+            raise SettingsError(
+                f"The value {self.texts[0]!r} cannot be compared with the partition {self.column}={value}. "
+                "Write a number, or a date as 2026-01-31."
+            )
+        return ORDERINGS[self.operator](*partitions.comparable([value, *self.texts]))
 
-    def holds(self, rows: Rows) -> NDArray[np.bool_]:
-        import pyarrow.compute as pc
-
+    def holds(self, rows: Rows) -> Mask:
         if self.column in (keys := rows.footer.file.keys):
             return np.full(len(rows), self.holds_for_key(keys[self.column]))
-        array = _comparable(rows.column(self.column))
-        missing = is_missing(array)
-        matches = np.zeros(len(rows), bool)
-        for text in self.values:
-            if text is not None and not pa.types.is_null(array.type):
-                literal = _literal(self.column, text, array.type)
-                result = pc.call_function(_KERNELS.get(self.operator, "equal"), [array, literal])
-                matches |= result.fill_null(False).to_numpy(zero_copy_only=False)
+        if self.operator in ORDERINGS:
+            return self._is_in_order(rows)
+        places, missing = places_among(self.texts, self.column, rows)
         if self.operator in _NEGATIONS:
-            return ~matches & ~missing
-        return matches | missing if None in self.values else matches
+            return (places < 0) & ~missing
+        return (places >= 0) | missing if None in self.values else places >= 0
+
+    def _is_in_order(self, rows: Rows) -> Mask:
+        import pyarrow.compute as pc
+
+        array, text = _comparable(rows.column(self.column)), self.texts[0]
+        if array.null_count == len(array):
+            return np.zeros(len(rows), bool)
+        if self._orders_text_by_number(array.type):
+            is_alike = pc.match_substring_regex(array, rf"^\d{{{len(text)}}}$")  # as 20260131 is to 20260201
+            if not (text.isdigit() and pc.all(is_alike).as_py()):
+                raise DataError(
+                    f"Column {self.column!r} of {rows.footer.file.path} holds text, in which 10 comes before 9, so "
+                    f"`filter` cannot compare it with {text}. Rewrite it with a numeric type, or list values with `in`."
+                )
+        (literal,) = _literals(self.column, self.texts, array.type)
+        array = array if literal.type == array.type else types.floats(array)
+        result = pc.call_function(_KERNELS[self.operator], [array, literal])
+        return result.fill_null(False).to_numpy(zero_copy_only=False)
+
+    def _orders_text_by_number(self, type: pa.DataType) -> bool:
+        is_text = pa.types.is_string(type) or pa.types.is_large_string(type)
+        return is_text and self.operator in ORDERINGS and bool(partitions.NUMBER.fullmatch(self.texts[0]))
 
     def rules_out(self, footer: Footer, group: pq.RowGroupMetaData) -> bool:
         """Whether the row group's statistics prove that no row passes."""
-        column = footer.schema.columns.get(self.column)
-        if not column or self.column in footer.file.keys or self.operator in _NEGATIONS or None in self.values:
+        column, chunks = footer.schema.columns.get(self.column), footer.schema.chunks.get(self.column)
+        if not column or not chunks or self.column in footer.file.keys:
             return False
-        chunks = (group.column(index) for index in range(group.num_columns))
-        statistics = next((chunk.statistics for chunk in chunks if chunk.path_in_schema == self.column), None)
-        if statistics is None or not statistics.has_min_max:
+        if self.operator in _NEGATIONS or None in self.values or pa.types.is_nested(types.plain(column.type)):
+            return False
+        statistics, type = group.column(chunks[0]).statistics, _comparable(pa.nulls(0, column.type)).type
+        if statistics is None or not statistics.has_min_max or self._orders_text_by_number(type):
             return False
         try:
-            type = _comparable(pa.nulls(0, types.plain(column.type))).type
-            bounds = [statistics.min, statistics.max]
-            low, high = (pa.scalar(bound, type).as_py() for bound in bounds)
-            values = [_literal(self.column, text, type).as_py() for text in self.values if text is not None]
-            if low != low or high != high:
+            low, high = (pa.scalar(bound, type).as_py() for bound in (statistics.min, statistics.max))
+            values = _python_values(self.column, self.texts, type)
+            if any(each != each for each in (low, high, *values)):
                 return False
             if self.operator in ORDERINGS:
                 return not ORDERINGS[self.operator](low if self.operator[0] == "<" else high, values[0])
@@ -83,35 +110,94 @@ class Condition:
             return False
 
 
-def all_hold(conditions: Sequence[Condition], rows: Rows) -> NDArray[np.bool_]:
+def all_hold(conditions: Sequence[Condition], rows: Rows) -> Mask:
     return np.logical_and.reduce([condition.holds(rows) for condition in conditions])
 
 
-def is_missing(array: pa.Array) -> NDArray[np.bool_]:
-    return _comparable(array).is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+def places_among(texts: tuple[str, ...], column: str, rows: Rows) -> tuple[NDArray[Any], Mask]:
+    """Which of the texts each row's value equals, or −1; and whether the value is missing."""
+    import pyarrow.compute as pc
+
+    if column in (keys := rows.footer.file.keys):
+        place = -1 if (value := keys[column]) is None else _place_of_key(texts, value)
+        return np.full(len(rows), place), np.full(len(rows), value is None)
+    array = _comparable(rows.column(column))
+    missing = array.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    if not texts or array.null_count == len(array):
+        return np.full(len(rows), -1), missing
+    listed = _value_set(column, texts, array.type)
+    if pa.types.is_floating(array.type):  # a lookup goes by bits, and adding 0 turns −0 into 0
+        array, listed = (pc.add(each, pa.scalar(0, array.type)) for each in (array, listed))
+    return pc.index_in(array, listed, skip_nulls=True).fill_null(-1).to_numpy(), missing
+
+
+def _is_plain_text(text: str) -> bool:
+    return isinstance(partitions.comparable([text])[0], str)
+
+
+def _place_of_key(texts: tuple[str, ...], value: str) -> int:
+    places = _places_by_meaning(texts)
+    return places.get(value, min((places[each] for each in partitions.meanings(value) if each in places), default=-1))
+
+
+@lru_cache(maxsize=256)
+def _places_by_meaning(texts: tuple[str, ...]) -> dict[object, int]:
+    return {meaning: place for place, text in enumerate(texts) for meaning in partitions.meanings(text)}
 
 
 def _comparable(array: pa.Array) -> pa.Array:
+    """In a type that PyArrow's comparisons and lookups take."""
     array = types.decoded(array)
     if pa.types.is_string_view(array.type):
         return array.cast(pa.large_string())
-    return types.floats(array) if pa.types.is_float16(array.type) else array
+    if pa.types.is_decimal(array.type) and array.type.bit_width < 128:
+        return array.cast(pa.decimal128(array.type.precision, array.type.scale))
+    return array.cast(pa.float32()) if pa.types.is_float16(array.type) else array
 
 
-@lru_cache(maxsize=1024)
-def _literal(column: str, text: str, type: pa.DataType) -> pa.Scalar:
+@lru_cache(maxsize=256)
+def _value_set(column: str, texts: tuple[str, ...], type: pa.DataType) -> pa.Array:
+    """A number that the type cannot hold equals nothing, so it is a null here."""
+    return pa.array([each if each.type == type else None for each in _literals(column, texts, type)], type)
+
+
+@lru_cache(maxsize=256)
+def _python_values(column: str, texts: tuple[str, ...], type: pa.DataType) -> list[Any]:
+    return [each.as_py() for each in _literals(column, texts, type)]
+
+
+@lru_cache(maxsize=256)
+def _literals(column: str, texts: tuple[str, ...], type: pa.DataType) -> list[pa.Scalar]:
+    """Of the column's type; or float64 for a number that it cannot hold, such as 2.5 against integers."""
+    literals = []
+    for text in texts:
+        try:
+            literals.append(_literal(text, type))
+        except (ValueError, ArithmeticError, pa.ArrowException):
+            hint = " Write times as 2026-01-31 or 2026-01-31T08:00:00." if pa.types.is_temporal(type) else ""
+            problem = f"The value {text!r} cannot be compared with column {column!r}, of type {type}."
+            raise SettingsError(problem + hint) from None
+    return literals
+
+
+def _literal(text: str, type: pa.DataType) -> pa.Scalar:
     import pyarrow.compute as pc
 
-    value = pa.scalar(text)
-    readings: list[Callable[[], pa.Scalar]] = [lambda: value.cast(type)]
-    if pa.types.is_timestamp(type) and type.tz:  # a time with no zone is in the column's
-        readings.append(lambda: pc.assume_timezone(value.cast(pa.timestamp(type.unit)), type.tz))
-    elif types.kind_of(type) is types.Kind.NUMBER and not pa.types.is_boolean(type):  # 2.5 against integers
-        readings += [lambda: value.cast(pa.int64()), lambda: value.cast(pa.float64())]
-    for reading in readings:
-        try:
-            return reading()
-        except pa.ArrowException:
-            continue
-    hint = " Write times as 2026-01-31 or 2026-01-31T08:00:00." if pa.types.is_temporal(type) else ""
-    raise SettingsError(f"The value {text!r} cannot be compared with column {column!r}, of type {type}.{hint}")
+    if pa.types.is_integer(type) or pa.types.is_decimal(type):
+        if partitions.NUMBER.fullmatch(text):
+            number = Decimal(text)
+            with suppress(pa.ArrowInvalid):
+                return pa.scalar(str(int(number)) if number == int(number) else f"{number:f}").cast(type)
+        return pa.scalar(float(text))
+    if pa.types.is_boolean(type):
+        text = {"yes": "true", "no": "false"}.get(text.lower(), text)
+    elif pa.types.is_date(type):
+        return pa.scalar(date.fromisoformat(text), type)
+    elif pa.types.is_time(type):
+        return pa.scalar(time.fromisoformat(text), type)
+    elif type == pa.binary(16):
+        return pa.scalar(UUID(text).bytes, type)
+    elif pa.types.is_timestamp(type) and type.tz:
+        with suppress(pa.ArrowInvalid):  # a time with no zone is in the column's
+            return pc.assume_timezone(pa.scalar(text).cast(pa.timestamp(type.unit)), type.tz)
+    return pa.scalar(text).cast(type)

@@ -16,7 +16,11 @@ from streampca.errors import DataError, StreampcaError
 
 FIRST_GUESS = 16 * 2**10
 # Spark's INT96 times overflow as nanoseconds outside the years 1677 to 2262.
-READING: dict[str, Any] = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
+READING: dict[str, Any] = {
+    "coerce_int96_timestamp_unit": "us",
+    "page_checksum_verification": True,
+    "arrow_extensions_enabled": True,
+}
 # The most that decoding one column holds at once: a page, packed and unpacked, and its dictionary.
 # A footer does not give page sizes, so they go by writer. Others may make one page of a whole chunk.
 PAGE_BYTES = dict.fromkeys(["parquet-cpp", "parquet-mr", "parquet-rs", "Polars", "impala", "delta-rs"], 4 * 2**20)
@@ -46,26 +50,47 @@ def read_footers(files: Sequence[File], storage: Storage) -> dict[str, Footer]:
     def read(file: File) -> Footer:
         with reading(file, storage):
             tail = read_tail(file, storage, FIRST_GUESS)
-            parquet = pq.ParquetFile(pa.BufferReader(tail), **READING)
+            parquet = open_parquet(pa.BufferReader(tail))
             arrow, metadata = parquet.schema_arrow, parquet.metadata
+            writer = (metadata.created_by or "").split(" ")[0].removesuffix("-arrow")
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         rows = tuple(group.num_rows for group in groups)
         index, counter = pandas_index(arrow)
         if counter and len(range(counter["start"], counter["stop"], counter["step"])) != sum(rows):
             counter = None  # written for other rows, so pandas ignores it too
-        schema = Schema(arrow.remove_metadata(), index, counter["name"] if counter else None)
+        fields, name = arrow.remove_metadata().serialize().to_pybytes(), counter["name"] if counter else None
+        if (key := (fields, index, name)) not in shared:
+            if b"pandas.period" in fields or b"pandas.interval" in fields:
+                arrow = _with_pandas_types(tail)
+            leaves = tuple(map(tuple, parquet.column_paths))
+            shared.setdefault(key, Schema(arrow.remove_metadata(), index, name, leaves))
         return Footer(
             file,
-            shared.setdefault((schema.arrow.serialize().to_pybytes(), index, schema.counter), schema),
+            shared[key],
             len(tail),
             hashlib.sha256(tail).hexdigest()[:20],
             rows,
             tuple(group.total_byte_size for group in groups),
-            PAGE_BYTES.get((metadata.created_by or "").split(" ")[0].removesuffix("-arrow"), 2**62),
+            PAGE_BYTES.get(writer, 2**62),
             (counter["start"], counter["step"]) if counter else None,
         )
 
     return {footer.file.real: footer for footer in for_each(read, list(files), lambda file: file.path)}
+
+
+def open_parquet(source: Any, **options: Any) -> pq.ParquetReader:
+    """Unlike `ParquetFile`, this does no work in Python for each column."""
+    parquet = pq.ParquetReader()
+    parquet.open(source, **READING, **options)
+    return parquet
+
+
+def _with_pandas_types(tail: bytes) -> pa.Schema:
+    """Periods and intervals look like plain numbers until pandas has told PyArrow about them."""
+    from pandas.io.parquet import get_engine
+
+    get_engine("pyarrow")
+    return open_parquet(pa.BufferReader(tail)).schema_arrow
 
 
 def read_tail(file: File, storage: Storage, guess: int) -> bytes:
@@ -99,7 +124,10 @@ def reading(file: File, storage: Storage) -> Iterator[None]:
         if isinstance(error, StreampcaError):
             raise
         cause = " ".join(str(error).split()).rstrip(".")
-        raise DataError(f"{file.path} could not be read: {cause}. If it is damaged, replace or remove it.") from error
+        remedy = "If it is damaged, replace or remove it."
+        if isinstance(error, pa.ArrowNotImplementedError):
+            remedy = "Write it again with a type and a compression that PyArrow reads."
+        raise DataError(f"{file.path} could not be read: {cause}. {remedy}") from error
 
 
 def check_unchanged(file: File, storage: Storage) -> None:

@@ -13,7 +13,7 @@ from streampca.errors import DataError
 
 def common_type(candidates: Sequence[pa.DataType]) -> pa.DataType:
     """A type that holds a label's values from every file, unchanged. Text is the last resort."""
-    distinct = list(dict.fromkeys(type for type in candidates if not pa.types.is_null(type)))
+    distinct = list(dict.fromkeys(_without_views(type) for type in candidates if not pa.types.is_null(type)))
     if len(distinct) < 2:
         type = distinct[0] if distinct else pa.null()
         # A narrow index overflows when blocks with different dictionaries are joined.
@@ -28,13 +28,25 @@ def common_type(candidates: Sequence[pa.DataType]) -> pa.DataType:
         return pa.large_string()
 
 
+def _without_views(type: pa.DataType) -> pa.DataType:
+    """Parquet stores a view as it does any other text, and PyArrow cannot filter one."""
+    if pa.types.is_struct(type):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in type])
+    if pa.types.is_list(type) or pa.types.is_large_list(type):
+        list_of = pa.list_ if pa.types.is_list(type) else pa.large_list
+        return list_of(type.value_field.with_type(_without_views(type.value_type)))
+    if pa.types.is_string_view(type):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(type) else type
+
+
 def labels_of(rows: Rows, schema: pa.Schema, kept: NDArray[np.bool_] | None) -> list[pa.Array]:
     columns = []
     for field in schema:
         array = rows.column(field.name)
         try:
             if array.type != field.type:
-                array = pa.nulls(len(array), field.type) if pa.types.is_null(array.type) else array.cast(field.type)
+                array = pa.nulls(len(array), field.type) if array.null_count == len(array) else array.cast(field.type)
         except pa.ArrowException as error:
             raise DataError(
                 f"Column {field.name!r} of {rows.footer.file.path} is of type {array.type}, which does not "

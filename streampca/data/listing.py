@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import takewhile
 
 from streampca.data import lakes, partitions, paths
 from streampca.data.storage import Entry, Storage, explained, for_each
@@ -16,6 +17,7 @@ EXTENSIONS = (".parquet", ".parq", ".pq")
 MAGIC = b"PAR1"
 FEW_REQUESTS = 2
 WORK_IN_PROGRESS = re.compile(r"_temporary|\.spark-staging.*|\.hive-staging.*")
+LEFTOVERS = (".tmp", ".temp", ".bak", "~", ".partial", ".crdownload", ".inprogress", "._copying_")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +71,11 @@ class Listing:
 
 
 _hive_of = lru_cache(maxsize=4096)(partitions.hive_of)
+
+
+def _detours(file: File) -> tuple[bool, bool]:
+    is_linked = file.path != file.real
+    return is_linked and file.hive != _hive_of(paths.parent(file.real)), is_linked
 
 
 def list_inputs(inputs: Sequence[str], storage: Storage, known: Container[str] = (), output: str = "") -> Listing:
@@ -161,7 +168,7 @@ class _Lister:
         if not data:
             self.listing.empty.append(path)
         # Where a file is reached both directly and by a link, its own name gives its partition.
-        direct_first = sorted(data, key=lambda file: (file.path != file.real, file.path))
+        direct_first = sorted(data, key=lambda file: (*_detours(file), file.path))
         first = [file for file in direct_first if self._is_first_sight(file, data[file])]
         self.listing.by_input[path] = sorted(first, key=lambda file: file.path)
 
@@ -189,11 +196,34 @@ class _Lister:
         pattern = path[len(base) + 1 :]
         if not paths.GLOB.search(pattern.partition("/")[0]):
             return None
-        return [
-            entry
-            for entry in self.storage.at(path).glob(base, pattern)
-            if not any(map(paths.is_hidden, entry.path[len(base) + 1 :].split("/")))
-        ]
+        roots: dict[str, Entry] = {}
+        for entry in sorted(self.storage.at(path).glob(base, pattern)):
+            above = list(takewhile(base.__ne__, paths.ancestors(entry.path)))
+            if hidden := [each for each in (entry.path, *above) if paths.is_hidden(paths.name(each))]:
+                self._pass_over(hidden[-1], entry.is_folder or hidden[-1] != entry.path)
+            elif roots.keys().isdisjoint(above):  # `**` also matches all that is in a folder it matches
+                roots[entry.path] = entry
+        folders = {folder for root in roots for folder in takewhile(base.__ne__, paths.ancestors(root))}
+        stores = self._stores_among(folders)
+        return [root for root in roots.values() if not stores or stores.isdisjoint(paths.ancestors(root.path))]
+
+    def _stores_among(self, folders: Iterable[str]) -> set[str]:
+        """A store's summaries and scores are Parquet too. No store has its marker in a partition's folder."""
+        markers = [f"{folder}/{STORE_MARKER}" for folder in folders if "=" not in paths.name(folder)]
+        stores = {paths.parent(entry.path) for entry in for_each(self._stat, markers, str) if entry}
+        self._name_stores(stores)
+        return stores
+
+    def _name_stores(self, stores: Iterable[str]) -> None:
+        others = (store for store in stores if (entry := self._stat(store)) and not self._is_output(entry))
+        self.listing.skipped |= dict.fromkeys(others, "it is a streampca store")
+
+    def _pass_over(self, path: str, is_folder: bool) -> None:
+        """Names a hidden file or folder if it may hold rows. Markers, checksums and logs do not."""
+        name = paths.name(path)
+        may_hold_rows = name not in (STORE_MARKER, lakes.DELTA_LOG) if is_folder else name.endswith(EXTENSIONS)
+        if may_hold_rows and not name.startswith("._") and not (self.output and paths.is_within(path, self.output)):
+            self.listing.skipped[path] = f"its name starts with {name[0]}"
 
     def _part_of(self, table: str, root: Entry) -> list[File]:
         files = self.tables.files(table)
@@ -208,7 +238,7 @@ class _Lister:
     def _walk(self, root: str) -> tuple[list[Entry], list[str]]:
         """The plain files below a folder, and the Delta tables."""
         self.listing.walked.add(root)
-        found, stores, tables = [], set(), set()
+        found, hidden, stores, tables = [], [], set(), set()
         for entry in self.storage.at(root).walk(root, lambda name: not paths.is_hidden(name)):
             folder, name = paths.parent(entry.path), paths.name(entry.path)
             lakes.refuse_unreadable(entry.path)
@@ -219,13 +249,17 @@ class _Lister:
             elif entry.is_folder and WORK_IN_PROGRESS.fullmatch(name):
                 inside = self.storage.at(root).walk(entry.path)
                 self.listing.busy[folder] = max([entry.modified, *(file.modified for file in inside)])
-            elif not entry.is_folder and not name.startswith("."):
-                if not name.startswith("_"):
-                    found.append(entry)
-                elif name.endswith(EXTENSIONS):
-                    self.listing.skipped[entry.path] = "its name starts with _"
+            elif entry.is_folder or name.startswith((".", "_")):
+                hidden.append(entry)
+            else:
+                found.append(entry)
         apart = stores | tables
-        return [entry for entry in found if not apart or apart.isdisjoint(paths.ancestors(entry.path))], sorted(tables)
+        if apart:
+            found, hidden = ([e for e in each if apart.isdisjoint(paths.ancestors(e.path))] for each in (found, hidden))
+        for entry in hidden:
+            self._pass_over(entry.path, entry.is_folder)
+        self._name_stores(stores)
+        return found, sorted(tables)
 
     def _is_output(self, entry: Entry) -> bool:
         return self.output is not None and paths.is_within(entry.real, self.output)
@@ -239,6 +273,8 @@ class _Lister:
             return "it is empty" if entry.stamp else "it is a broken link"
         if named or not self._to_sniff(entry):
             return None
+        if entry.path.lower().endswith(LEFTOVERS):
+            return "its name marks a temporary or backup copy"
         with self.storage.at(entry.path).open(entry.path, entry.size) as file:
             return None if file.read(len(MAGIC)) == MAGIC else "it is not Parquet"
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
+NUMBER = re.compile(r"[+-]?(\d+(?:\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?")
 CALENDAR = ("year", "month", "day", "hour", "minute")
 _MOMENT = re.compile(r"(\d{4})-(\d\d?)(?:-(\d\d?)(?:[-T _](\d\d?)(?::00(?::00)?)?)?)?")
 _COMPACT_MOMENT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)?(\d\d)?")
@@ -34,6 +34,17 @@ def comparable(texts: Sequence[str]) -> list[Decimal] | list[datetime] | list[st
     with suppress(ValueError):
         return [_moment(text) for text in texts]
     return [text.lower() if text.lower() in ("true", "false") else text for text in texts]
+
+
+def meanings(text: str) -> set[object]:
+    """Two values are equal if they share one: 01 is 1 and 20260131 is 2026-01-31, but version 1.10 is not 1.1."""
+    found: set[object] = {text.lower() if text.lower() in ("true", "false") else text}
+    if (is_number := NUMBER.fullmatch(text)) and (number := Decimal(text)) == number.to_integral_value():
+        found.add(number)
+    if not is_number or len(text) == 8:
+        with suppress(ValueError):
+            found.add(_moment(text))
+    return found
 
 
 def positions(keys: Sequence[str], partitions: Sequence[Sequence[str]]) -> list[float] | None:

@@ -17,6 +17,8 @@ from streampca.errors import DataError
 
 Mask = NDArray[np.bool_]
 
+_REPLAY_REMEDY = "Correct it, or fit with `missing: drop`, which gives such rows null scores."
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -37,17 +39,16 @@ def read_prepared(
         return any(condition.rules_out(piece.footer, group) for condition in recipe.conditions)
 
     for rows in reader.read(piece, [*recipe.columns, *also], how, skip, skipped):
-        with np.errstate(over="ignore", invalid="ignore"):
-            prepared = _Preparation(rows, recipe).run()
-        yield prepared
+        yield Preparation(rows, recipe).run()
 
 
-class _Preparation:
+class Preparation:
     def __init__(self, rows: Rows, recipe: Recipe) -> None:
         self.rows, self.recipe = rows, recipe
         self.tally: Counter[str] = Counter()
         self.kept: Mask | None = None
 
+    @np.errstate(over="ignore", invalid="ignore")
     def run(self) -> Prepared:
         recipe = self.recipe
         if recipe.conditions and not (passing := filters.all_hold(recipe.conditions, self.rows)).all():
@@ -91,32 +92,37 @@ class _Preparation:
 
     def _vector(self, source: Source) -> NDArray[Any]:
         array = self.rows.column(source.column)
+        if array.null_count == len(array) or types.kind_of(array.type) is types.Kind.NULL:
+            return self._passing(np.full((len(array), source.width), np.nan))
         if self.kept is not None:
             array = array.filter(pa.array(self.kept))
-        if types.kind_of(array.type) is types.Kind.NULL:
-            return np.full((len(array), source.width), np.nan)
         sizes = vectors.lengths(array)
         if (wrong := (sizes != source.width) & (sizes > 0)).any():
             row = int(wrong.argmax())
             remedy = f"Every row needs {source.width}; or leave the column out with `exclude`."
             self._fail(source.column, row, f"{sizes[row]} numbers", remedy)
-        return vectors.to_matrix(array, sizes, source.width)
+        try:
+            return vectors.to_matrix(array, sizes, source.width)
+        except ValueError as error:
+            path = self.rows.footer.file.path
+            raise DataError(f"Column {source.column!r} of {path} has {error}. Rewrite the file.") from error
 
     def _one_hot(self, source: Source) -> NDArray[Any]:
-        conditions = [filters.Condition(source.column, "==", (value,)) for value in source.categories]
-        values = np.array([condition.holds(self.rows) for condition in conditions], np.float64).T
-        values[filters.is_missing(self.rows.column(source.column))] = np.nan
-        values = self._passing(values)
-        self.tally[f"unlisted:{source.column}"] = int((values.sum(axis=1) == 0).sum())
+        places, missing = map(self._passing, filters.places_among(source.categories, source.column, self.rows))
+        values = np.equal.outer(np.arange(source.width), places).T.astype(np.float64)
+        values[missing] = np.nan
+        self.tally[f"unlisted:{source.column}"] = int(np.count_nonzero((places < 0) & ~missing))
         return values
 
     def _logarithm(self, values: NDArray[Any], step: str, first: int) -> NDArray[Any]:
         floor, function = (0, np.log) if step == "log" else (-1, np.log1p)
         if (outside := values <= floor).any():
+            if self.recipe.is_replay and self.recipe.missing == "drop":  # such a row gets null scores
+                return function(np.where(outside, np.nan, values), dtype=np.float64)
             row, column = np.argwhere(outside)[0]
             remedy = "Use `log1p` for counts with zeros, or" if floor == 0 else "Do not transform it, or"
-            problem = f"{values[row, column]:g}, which has no {step},"
-            self._fail(self.recipe.names[first + column], row, problem, f"{remedy} `filter` such rows out.")
+            remedy = _REPLAY_REMEDY if self.recipe.is_replay else f"{remedy} `filter` such rows out."
+            self._fail(self.recipe.names[first + column], row, f"{values[row, column]:g}, which has no {step},", remedy)
         return function(values, dtype=np.float64)
 
     def _weights(self, name: str) -> NDArray[np.float64]:
@@ -130,22 +136,28 @@ class _Preparation:
 
     def _incomplete(self, values: NDArray[Any]) -> Mask | None:
         """Which rows have a missing value; None if none has."""
-        suspect = ~np.isfinite(values @ np.ones(values.shape[1], values.dtype))
-        if not suspect.any():
+        if np.isfinite(values @ np.ones(values.shape[1], values.dtype)).all():
             return None
-        if (infinite := np.isinf(values)).any():
-            row, column = np.argwhere(infinite)[0]
-            self._fail(self.recipe.names[column], row, "an infinite value", "Fix it, or `filter` such rows out.")
-        missing = np.isnan(values)
-        counts = np.count_nonzero(missing, axis=0)
-        if not counts.any():  # only the sum overflowed
+        # Gaps are few, so one pass in the block's own order finds them, and the rest looks only at those.
+        if values.flags.f_contiguous:
+            columns, rows = np.divmod(np.flatnonzero(~np.isfinite(values.T)), len(values))
+        else:
+            rows, columns = np.divmod(np.flatnonzero(~np.isfinite(values)), values.shape[1])
+        if not len(rows):  # only the sum overflowed
             return None
+        names, is_replay = self.recipe.names, self.recipe.is_replay
+        if len(infinite := np.flatnonzero(np.isinf(values[rows, columns]))):
+            first = infinite[rows[infinite].argmin()]
+            remedy = "Replace it with a number or a null." if is_replay else "Fix it, or `filter` such rows out."
+            self._fail(names[columns[first]], rows[first], "an infinite value", remedy)
         if self.recipe.missing == "error":
-            row, column = np.argwhere(missing)[0]
-            remedy = "Set `missing: drop` or `missing: mean`, or leave the column out with `exclude`."
-            self._fail(self.recipe.names[column], row, "a missing value (null or NaN)", remedy)
-        self.tally.update({f"missing:{self.recipe.names[at]}": int(counts[at]) for at in np.flatnonzero(counts)})
-        return missing.any(axis=1)
+            first, remedy = rows.argmin(), self.recipe.remedy_for_missing
+            self._fail(names[columns[first]], rows[first], "a missing value (null or NaN)", remedy)
+        counts = np.bincount(columns)
+        self.tally.update({f"missing:{names[at]}": int(counts[at]) for at in np.flatnonzero(counts).tolist()})
+        incomplete = np.zeros(len(values), bool)
+        incomplete[rows] = True
+        return incomplete
 
     def _fail(self, column: str, row: int, problem: str, remedy: str) -> NoReturn:
         number = self.rows.numbers[row if self.kept is None else np.flatnonzero(self.kept)[row]] + 1
@@ -154,4 +166,4 @@ class _Preparation:
 
 def _select(values: NDArray[Any], mask: Mask) -> NDArray[Any]:
     """Some rows, without transposing a block that lies column by column."""
-    return values.T.take(np.flatnonzero(mask), axis=1).T if values.flags.f_contiguous else values[mask]
+    return values.T.take(np.flatnonzero(mask), axis=-1).T if values.flags.f_contiguous else values[mask]

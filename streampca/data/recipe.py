@@ -45,6 +45,7 @@ class Recipe:
     conditions: tuple[Condition, ...] = ()  # on rows; those on partition keys only pick files
     missing: Missing = "error"
     weights: str | None = None
+    is_replay: bool = False  # on new rows, which no filter protects
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -71,12 +72,23 @@ class Recipe:
         runs = (list(sources) for _, sources in alike)
         return [(run[0], tuple(source.column for source in run)) for run in runs]
 
+    @property
+    def remedy_for_missing(self) -> str:
+        if self.is_replay:
+            return "Supply the values, or fit the model with `missing: drop` or `missing: mean`."
+        return "Set `missing: drop` or `missing: mean`, or leave the column out with `exclude`."
+
     def for_new_rows(self) -> "Recipe":
         """Without what only selects and weighs the training rows."""
-        return Recipe(self.sources, missing=self.missing)
+        return Recipe(self.sources, missing=self.missing, is_replay=True)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {
+            "sources": [dict(vars(source)) for source in self.sources],
+            "conditions": [asdict(condition) for condition in self.conditions],
+            "missing": self.missing,
+            "weights": self.weights,
+        }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Recipe":

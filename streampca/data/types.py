@@ -1,10 +1,12 @@
 """What each Arrow type can be to PCA, and how its values become floats."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,7 @@ class Schema:
     arrow: pa.Schema
     index: tuple[str, ...] = ()  # the columns of a pandas index
     counter: str | None = None  # a named pandas RangeIndex, which only the metadata holds
+    leaves: tuple[tuple[str, ...], ...] = ()  # the path of each column chunk in a row group
 
     @cached_property
     def _flat(self) -> list[tuple[str, Column]]:
@@ -51,12 +54,22 @@ class Schema:
     def repeated(self) -> set[str]:
         return {name for name, column in self._flat if self.columns[name] is not column}
 
+    @cached_property
+    def chunks(self) -> dict[str, list[int]]:
+        """Which of a row group's column chunks hold each column."""
+        found = defaultdict(list)
+        for index, path in enumerate(self.leaves):
+            for name in accumulate(path, "{}.{}".format):
+                found[name].append(index)
+        return dict(found)
+
     @lru_cache(maxsize=64)  # noqa: B019  it is asked for every block, and a schema is small
     def are_uniform(self, names: tuple[str, ...]) -> bool:
-        """Whether these are all top-level columns of one integer or float type."""
+        """Whether these are all top-level columns that `to_matrix` converts as they are, losing nothing."""
         found = [self.columns.get(name) for name in names]
-        type, *others = {column.type if column and len(column.path) == 1 else pa.null() for column in found}
-        return not others and bool(is_.is_integer(type) or type in (pa.float64(), pa.float32()))
+        distinct = {column.type if column and len(column.path) == 1 else pa.null() for column in found}
+        are_plain = all(is_.is_integer(type) or type in (pa.float64(), pa.float32()) for type in distinct)
+        return are_plain and (len(distinct) == 1 or pa.float64() in distinct)
 
 
 def pandas_index(schema: pa.Schema) -> tuple[tuple[str, ...], dict[str, Any] | None]:
@@ -86,6 +99,8 @@ def plain(type: pa.DataType) -> pa.DataType:
 
 
 def decoded(array: pa.Array) -> pa.Array:
+    if isinstance(array.type, pa.Bool8Type):
+        return array.storage.cast(pa.bool_())
     if isinstance(array.type, pa.BaseExtensionType):
         return decoded(array.storage)
     return array.dictionary_decode() if is_.is_dictionary(array.type) else array
@@ -94,7 +109,7 @@ def decoded(array: pa.Array) -> pa.Array:
 def kind_of(type: pa.DataType) -> Kind:
     if getattr(type, "extension_name", "").startswith("pandas."):  # periods and intervals
         return Kind.TIME
-    type = plain(type)
+    is_struct, type = is_.is_struct(type), plain(type)  # an extension's fields mean nothing by themselves
     if is_.is_floating(type) or is_.is_integer(type) or is_.is_decimal(type) or is_.is_boolean(type):
         return Kind.NUMBER
     if is_.is_string(type) or is_.is_large_string(type) or is_.is_string_view(type):
@@ -107,11 +122,13 @@ def kind_of(type: pa.DataType) -> Kind:
         return Kind.NULL
     if is_spark_vector(type) or (is_list(type) and kind_of(element_type(type)) is Kind.NUMBER):
         return Kind.VECTOR
-    return Kind.STRUCT if is_.is_struct(type) else Kind.OTHER
+    return Kind.STRUCT if is_struct else Kind.OTHER
 
 
 def is_list(type: pa.DataType) -> bool:
-    return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType)
+    return isinstance(
+        type, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+    )
 
 
 def is_spark_vector(type: pa.DataType) -> bool:
@@ -144,6 +161,8 @@ def floats(array: pa.Array) -> pa.Array:
     array = decoded(array)
     if array.type in (pa.float64(), pa.float32()):
         return array
+    if array.null_count == len(array):  # writers give an empty column any type
+        return pa.nulls(len(array), pa.float32())
     return array.cast(pa.float32() if is_.is_float16(array.type) else pa.float64(), safe=False)
 
 

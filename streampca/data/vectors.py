@@ -30,9 +30,14 @@ def to_matrix(array: pa.Array, sizes: NDArray[np.int64], length: int) -> NDArray
     array = types.decoded(array)
     if types.is_spark_vector(array.type):
         return _from_spark(array, sizes, length)
-    while types.is_list(array.type):
-        array = array.flatten()
-    present = types.to_numpy(array).reshape(np.count_nonzero(sizes), length)
+    array = array.flatten()
+    if types.is_list(array.type):  # a fixed inner dimension, any of whose rows may be null
+        inner = lengths(array)
+        width = length * np.count_nonzero(sizes) // len(array) if len(array) else 1
+        present = to_matrix(array, inner, int(width))
+    else:
+        present = types.to_numpy(array)
+    present = present.reshape(np.count_nonzero(sizes), length)
     if len(present) == len(sizes):
         return present
     matrix = np.full((len(sizes), length), np.nan, present.dtype)
@@ -49,7 +54,10 @@ def _from_spark(array: pa.Array, sizes: NDArray[np.int64], length: int) -> NDArr
     matrix[sizes == 0] = np.nan
     matrix[~is_sparse & (sizes > 0)] = numbers[~in_sparse_row].reshape(-1, length)
     rows = np.repeat(np.flatnonzero(is_sparse), stored[is_sparse])
-    matrix[rows, _integers(indices.flatten())] = numbers[in_sparse_row]
+    places = _integers(indices.flatten())
+    if len(places) != len(rows) or ((places < 0) | (places >= length)).any():
+        raise ValueError("a sparse vector whose indices do not fit its size and values")
+    matrix[rows, places] = numbers[in_sparse_row]
     return matrix
 
 

@@ -6,10 +6,12 @@ from streampca.data import choice
 from streampca.data.catalog import Catalog
 from streampca.data.recipe import Recipe
 from streampca.data.storage import Storage
+from streampca.data.types import Kind
 from streampca.errors import some
 from streampca.pipeline.changes import Changes
 from streampca.pipeline.request import Request
 from streampca.pipeline.settings import Input
+from streampca.store.state import State
 from streampca.store.store import Snapshot
 
 LATE = "it appeared after the first fit; --full-refresh adopts it"
@@ -48,9 +50,18 @@ def settle_columns(request: Request, previous: Snapshot | None, changes: Changes
     left_out = choice.left_out(catalog, {*(each.column for each in sources), *labels, *catalog.folder_keys()}, wishes)
     notes = []
     if state:
-        seen = {*state.labels, *state.left_out}
-        late = {name: LATE for name, why in left_out.items() if name not in seen and why != "excluded"}
-        left_out = {name: why for name, why in (left_out | state.left_out | late).items() if name not in labels}
+        copied = set(labels)
+        left_out = {name: why for name, why in _since(state, left_out, source).items() if name not in copied}
     elif source.columns is None and (texts := choice.numbers_as_text(catalog, labels)):
         notes.append(f"These columns hold numbers stored as text, so they are labels, not features: {some(texts)}.")
+    if twins := [f"{one!r} and {other!r}" for one, other in catalog.near_twins(labels)]:
+        notes.append(f"These labels differ only in case or spacing, and are copied apart: {some(twins)}.")
     return Columns(recipe, labels, left_out, notes)
+
+
+def _since(state: State, left_out: dict[str, str], source: Input) -> dict[str, str]:
+    """What was left out before, and what is now. A column that was all null has in effect only just appeared."""
+    seen = {*state.labels, *(name for name, why in state.left_out.items() if why != Kind.NULL.value)}
+    for_good = {choice.EXCLUDED, choice.NOT_NAMED, Kind.NULL.value, choice.NOT_KEPT if source.keep is not None else ""}
+    late = {name: LATE for name, why in left_out.items() if name not in seen and why not in for_good}
+    return left_out | state.left_out | late

@@ -1,7 +1,9 @@
 """YAML as people type it. Scalars stay text, so `no`, `007` and `1.10` mean what their setting needs."""
 
+import json
 import os
 import re
+from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,17 +12,22 @@ import yaml
 
 from streampca.errors import SettingsError
 
-MOST_BYTES = 4 * 2**20
+MOST_BYTES = 4 * 2**20  # of the file, and of its text with aliases expanded
 MOST_DEPTH = 20
 MOST_NODES = 250_000  # with aliases expanded
 
 Place = tuple[str | int, ...]
 
 # Braces would end a value inside [ ], so those of ${…} are swapped for private characters while parsing.
-_BRACES = re.compile(rb"\$\{([^{}\n]*)\}")
-_VARIABLE = re.compile(r"(\$?)\$[{\ue000](\w+)(?::-([^}\ue001]*))?[}\ue001]")
+_BRACES = re.compile(r"\$\{([^{}\n]*)\}")
+_UNSWAPPED = str.maketrans("\ue000\ue001", "{}")
+_REFERENCE = re.compile(r"(\$?)\$\{([^{}]*)(\}?)")
+_VARIABLE = re.compile(r"(\w+)(?::-(.*))?")
 _NULLS = ("", "~", "null", "Null", "NULL")
 _QUOTE = "A value that starts with * ! > | & % or @, or a Windows path, needs single quotes."
+_BAD_VARIABLE = (
+    "write a variable as ${NAME} or ${NAME:-default}, in quotes if the default has a comma, and a literal ${ as $${."
+)
 
 
 class Plain(str):
@@ -66,16 +73,18 @@ def load(path: str | os.PathLike[str]) -> Document:
 def parse(content: bytes, source: str, lines: bool = True) -> Document:
     if len(content) > MOST_BYTES:
         raise SettingsError(f"{source} is larger than the limit of {MOST_BYTES // 2**20} MiB for settings.")
-    content = _BRACES.sub("$\ue000\\1\ue001".encode(), content)
-    builder = _Builder(yaml.parse(content, getattr(yaml, "CBaseLoader", yaml.BaseLoader)), source, lines)
     try:
+        text = _BRACES.sub("$\ue000\\1\ue001", content.decode(json.detect_encoding(content)))
+        builder = _Builder(yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)), source, lines)
         return Document(builder.document(), builder.origins)
     except yaml.MarkedYAMLError as error:
         problem = " ".join(filter(None, [error.context, error.problem]))  # no excerpt: it may hold a secret
         where = builder.where(error.problem_mark)
         raise SettingsError(f"{where}: this is not valid YAML ({problem}). Indent with spaces. {_QUOTE}") from None
-    except yaml.YAMLError:
+    except UnicodeError:
         raise SettingsError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
+    except yaml.reader.ReaderError as error:
+        raise SettingsError(f"{source} holds the control character U+{error.character:04X}. Remove it.") from None
 
 
 def typed(value: Any) -> Any:
@@ -99,8 +108,8 @@ class _Builder:
     def __init__(self, events: Iterator[Any], source: str, lines: bool) -> None:
         self.events, self.source, self.lines = events, source, lines
         self.origins: dict[Place, str] = {(): source}
-        self.anchors: dict[str, tuple[Any, int, int]] = {}  # value, nodes, depth
-        self.nodes = self.deepest = 0
+        self.anchors: dict[str, tuple[Any, int, int, int]] = {}  # value, nodes, characters, depth
+        self.nodes = self.characters = self.deepest = 0
 
     def where(self, mark: Any) -> str:
         return f"{self.source}, line {mark.line + 1}" if mark and self.lines else self.source
@@ -117,24 +126,28 @@ class _Builder:
                 value = found
         return value
 
-    def _count(self, event: Any, nodes: int, depth: int) -> None:
-        self.nodes, self.deepest = self.nodes + nodes, max(self.deepest, depth)
+    def _count(self, event: Any, nodes: int, characters: int, depth: int) -> None:
+        self.nodes += nodes
+        self.characters += characters
+        self.deepest = max(self.deepest, depth)
         if depth > MOST_DEPTH:
             raise self._refuse(event, f"settings are nested deeper than the limit of {MOST_DEPTH} levels.")
         if self.nodes > MOST_NODES:
             raise self._refuse(event, f"more than the limit of {MOST_NODES:,} values, counting aliases in full.")
+        if self.characters > MOST_BYTES:
+            raise self._refuse(event, f"more than the limit of {MOST_BYTES // 2**20} MiB, counting aliases in full.")
 
     def _node(self, event: Any, place: Place) -> Any:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise self._refuse(event, f"*{event.anchor} is not a known alias. {_QUOTE}")
-            value, nodes, depth = self.anchors[event.anchor]
-            self._count(event, nodes, len(place) + depth)
+            value, nodes, characters, depth = self.anchors[event.anchor]
+            self._count(event, nodes, characters, len(place) + depth)
             return value
         if event.tag and event.tag != "tag:yaml.org,2002:str":
             raise self._refuse(event, f"YAML tags are not allowed. {_QUOTE}")
-        nodes_before, deepest_before, self.deepest = self.nodes, self.deepest, 0
-        self._count(event, 1, len(place))
+        nodes, characters, deepest, self.deepest = self.nodes, self.characters, self.deepest, 0
+        self._count(event, 1, len(getattr(event, "value", "")), len(place))
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -142,8 +155,9 @@ class _Builder:
         else:
             value = self._mapping(place)
         if event.anchor:
-            self.anchors[event.anchor] = value, self.nodes - nodes_before, self.deepest - len(place)
-        self.deepest = max(self.deepest, deepest_before)
+            extent = self.nodes - nodes, self.characters - characters, self.deepest - len(place)
+            self.anchors[event.anchor] = value, *extent
+        self.deepest = max(self.deepest, deepest)
         return value
 
     def _inside(self) -> Iterator[Any]:
@@ -159,10 +173,15 @@ class _Builder:
                 raise self._refuse(
                     event, f"the key {key!r} is repeated. It first stands at {self.origins[*place, key]}."
                 )
+            self._count(event, 0, len(key), len(place))
             self.origins[*place, key] = self.where(event.start_mark)
             own[key] = self._node(next(self.events), (*place, key))
-        inherited = own.pop("<<") if isinstance(own.get("<<"), dict) else {}
-        return inherited | own
+        merged = own.get("<<")
+        merged = merged if isinstance(merged, list) else [merged]
+        if not all(isinstance(each, dict) for each in merged):
+            return own
+        del own["<<"]
+        return dict(ChainMap(own, *merged))
 
     def _scalar(self, event: Any) -> str | None:
         text = self._expand(event)
@@ -172,9 +191,12 @@ class _Builder:
 
     def _expand(self, event: Any) -> str:
         def substitute(match: re.Match[str]) -> str:
-            escaped, name, default = match.groups()
+            escaped, inside, closed = match.groups()
             if escaped:
                 return match[0][1:]
+            if not closed or not (variable := _VARIABLE.fullmatch(inside)):
+                raise self._refuse(event, _BAD_VARIABLE)
+            name, default = variable.groups()
             if (value := os.environ.get(name) or default) is None:
                 remedy = f"Set it, or give a default as ${{{name}:-value}}."
                 raise self._refuse(event, f"the environment variable {name} is unset or empty. {remedy}")
@@ -182,4 +204,4 @@ class _Builder:
 
         if "$" not in event.value:
             return event.value
-        return _VARIABLE.sub(substitute, event.value).replace("\ue000", "{").replace("\ue001", "}")
+        return _REFERENCE.sub(substitute, event.value.translate(_UNSWAPPED))

@@ -17,6 +17,7 @@ S = TypeVar("S", bound=Section)
 PathLike = str | os.PathLike[str]
 
 MOST_PROBLEMS = 4
+MAY_HOLD_SECRETS = ("storage_options", "cluster", "scheduler")
 
 
 def load_pipeline(
@@ -85,11 +86,10 @@ def _describe(kind: type[Section], problem: Any) -> str:
     if problem["type"] == "model_type":
         keys = [each[-1] for each in _settings(kind) if each[:-1] == place]
         return f"`{setting}` takes keys of its own, such as `{keys[0]}: …`, indented under it."
+    if problem["type"] == "dict_type":
+        return f"`{setting}` takes `name: value` pairs{', such as {color: [red, rose]}' * (place[-1] == 'one_hot')}."
     text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable")[0]
-    is_showable = isinstance(problem["input"], str | int | float) and place[0] not in (
-        "storage_options",
-        "cluster",
-    )
+    is_showable = isinstance(problem["input"], str | int | float) and place[0] not in MAY_HOLD_SECRETS
     found = f", not {str(problem['input'])[:80]!r}" if is_showable else ""
     return f"`{setting}` {text[0].lower()}{text[1:]}{found}."
 

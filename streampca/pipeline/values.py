@@ -10,19 +10,9 @@ from streampca.data.filters import ORDERINGS
 
 OPERATORS = ("==", "!=", *ORDERINGS, "in", "not in")
 _SYNONYMS = {"=": "==", "<>": "!=", "is": "==", "is not": "!="}
-_SECONDS = {
-    "ms": 1e-3,
-    "s": 1,
-    "sec": 1,
-    "second": 1,
-    "m": 60,
-    "min": 60,
-    "minute": 60,
-    "h": 3_600,
-    "hr": 3_600,
-}
-_SECONDS |= {"hour": 3_600, "d": 86_400, "day": 86_400, "w": 604_800, "week": 604_800}
-_AMOUNT = r"(\d+\.?\d*(?:e\+?\d{1,2})?|\.\d+)\s*([a-z]*)\s*"
+_SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+_SECONDS |= {"h": 3_600, "hr": 3_600, "hour": 3_600, "d": 86_400, "day": 86_400, "w": 604_800, "week": 604_800}
+_AMOUNT = r"(\d+(?:\.\d*)?(?:e\+?\d{1,2})?|\.\d+)\s*([a-z]*)\s*"
 
 
 def _text(value: Any) -> Any:
@@ -35,9 +25,15 @@ def _list(value: Any) -> list[Any]:
     return [] if value is None else [_text(each) for each in (value if isinstance(value, list | tuple) else [value])]
 
 
+def _names(value: Any) -> list[Any]:
+    if None in (names := _list(value)):
+        raise ValueError("has an empty entry. A name such as null or ~ needs quotes")
+    return names
+
+
 def _share(value: Any) -> Any:
-    if isinstance(value, str) and re.fullmatch(r"[\d.]+\s*%", value):
-        return float(value[:-1]) / 100
+    if isinstance(value, str) and (match := re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)\s*%", value)):
+        return float(f"{match[1]}e-2")  # dividing would round twice
     return value
 
 
@@ -100,7 +96,7 @@ _SCALAR: dict[str, Any] = {"type": ["string", "number", "boolean"]}
 _TRIPLE = {"type": "array", "minItems": 3, "maxItems": 3}
 
 Name = Annotated[str, BeforeValidator(_text)]
-Names = Annotated[list[str], BeforeValidator(_list), _schema(_SCALAR, {"type": "array", "items": _SCALAR})]
+Names = Annotated[list[str], BeforeValidator(_names), _schema(_SCALAR, {"type": "array", "items": _SCALAR})]
 Share = Annotated[float, BeforeValidator(_share), _schema({"type": "number", "minimum": 0}, {"type": "string"})]
 Duration = Annotated[float, BeforeValidator(_duration), _schema({"type": ["string", "number"]})]
 Bytes = Annotated[int, BeforeValidator(_bytes), _schema({"type": ["string", "integer"]})]
