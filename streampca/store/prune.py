@@ -2,17 +2,18 @@
 
 import re
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 from streampca.data import paths
 from streampca.data.disk import is_temporary
-from streampca.data.storage import explained
+from streampca.data.storage import Entry, explained
 from streampca.errors import StoreError
 from streampca.store.log import Commit
 from streampca.store.store import Store
 
 GRACE = 7 * 86_400  # what a killed run left is kept this long, so that the next can resume from it
-_OWNED = re.compile(r"(versions/(\d+)-[0-9a-f]{12})/.*|summaries/(\d+)/.*")
+_OWNED = re.compile(r"(versions/(\d+)-[0-9a-f]{12})(?:/.*)?|summaries/(\d+)/.*")
 
 
 @dataclass(frozen=True)
@@ -29,26 +30,30 @@ def plan_prune(store: Store, head: Commit, keep: int) -> Pruning:
     used: set[str] = set()
     for number in range(oldest, current.number + 1):
         snapshot = store.open(number, head)
-        used.add(snapshot.version.folder)
-        used |= snapshot.summaries
+        used |= {snapshot.version.folder, *snapshot.summaries}
 
-    doomed: dict[str, int] = {}
+    doomed: Counter[str] = Counter()
     total, long_ago = 0, time.time() - GRACE
-    with explained(StoreError, f"list {store.path}"):
-        # `latest`, and any link that was to become it, lead to files that are listed anyway.
-        entries = list(store.system.walk(store.path, lambda name: name != "latest" and not is_temporary(name)))
-    for entry in entries:
-        name, total = entry.path[len(store.path) + 1 :], total + entry.size * (not entry.is_folder)
+    for entry in _contents(store):
+        name, size = entry.path[len(store.path) + 1 :], 0 if entry.is_folder else entry.size
+        total += size
         if owned := _OWNED.fullmatch(name):
             target, made_for = owned[1] or name, int(owned[2] or owned[3])
-            # A run that is still going can only commit the next entry, so all made for earlier ones is dead.
-            is_dead = made_for <= current.entry or (made_for <= head.number and entry.modified < long_ago)
-            if is_dead and target not in used:
-                doomed[target] = doomed.get(target, 0) + entry.size
+            # Nothing made for an entry that exists can still be published, but a later run may copy its summaries.
+            may_be_copied = not owned[1] and made_for > current.entry and entry.modified > long_ago
+            if made_for <= head.number and not may_be_copied and target not in used:
+                doomed[target] += size
         elif is_temporary(name) and entry.modified < long_ago:
-            doomed[name] = entry.size
-    freed = sum(doomed.values())
-    return Pruning(list(range(head.oldest, oldest)), sorted(doomed), freed, total - freed)
+            doomed[name] = size
+    return Pruning(list(range(head.oldest, oldest)), sorted(doomed), doomed.total(), total - doomed.total())
+
+
+def _contents(store: Store) -> list[Entry]:
+    """Every file, and every version's folder, which a prune that was killed may have left empty."""
+    with explained(StoreError, f"list {store.path}"):
+        # `latest`, and any link that was to become it, lead to files that are listed anyway.
+        files = store.system.walk(store.path, lambda name: name != "latest" and not is_temporary(name))
+        return [*files, *(entry for entry in store.system.children(f"{store.path}/versions") if entry.is_folder)]
 
 
 def prune(store: Store, head: Commit, pruning: Pruning) -> None:
