@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass
-from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +14,7 @@ from streampca.data.storage import Storage
 
 LOCAL_BUFFER = 64 * 2**10  # per column; without one, PyArrow holds a whole row group
 REMOTE_BUFFER = 2 * 2**20
+FEW_ROWS = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +25,10 @@ class Piece:
     @classmethod
     def whole(cls, footer: Footer) -> "Piece":
         return cls(footer, range(len(footer.group_rows)))
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.groups) == len(self.footer.group_rows)
 
     @property
     def rows(self) -> int:
@@ -95,25 +99,26 @@ def read(
 ) -> Generator[Rows, None, None]:
     """Yields the piece in order. Rows in row groups that `skip` rules out are tallied as filtered."""
     footer, file = piece.footer, piece.footer.file
-    columns = footer.schema.columns
-    wanted = [name for name in dict.fromkeys(names) if name in columns and columns[name].path]
+    chunks = list(dict.fromkeys(index for name in names for index in footer.schema.chunks.get(name, ())))
     system = how.storage.at(file.path)
     prefetch = how.prefetch and not system.is_local
-    buffer = LOCAL_BUFFER if system.is_local else 0 if prefetch else REMOTE_BUFFER
+    # A glance at a few rows should not fetch far past them.
+    buffer = LOCAL_BUFFER if system.is_local or how.block_rows <= FEW_ROWS else REMOTE_BUFFER
     with footers.reading(file, how.storage):
-        metadata = _metadata(piece, how.storage)
         with system.open(file.path, file.size) as source:
-            parquet = pq.ParquetFile(source, metadata=metadata, buffer_size=buffer, pre_buffer=False, **footers.READING)
-            leaves = _leaves(parquet, set(wanted)) if prefetch else []
-            first = sum(footer.group_rows[: piece.groups.start])
+            known = None if system.is_local and piece.is_whole else _metadata(piece, how.storage)
+            parquet = footers.open_parquet(
+                source, metadata=known, buffer_size=0 if prefetch else buffer, pre_buffer=False
+            )
+            metadata, first = parquet.metadata, sum(footer.group_rows[: piece.groups.start])
             for group in piece.groups:
                 end = first + footer.group_rows[group]
                 if skip and tally is not None and skip(metadata.row_group(group)):
                     tally["filtered"] += end - first
                 elif end > first:
                     if prefetch:
-                        source.prefetch(map(_span, map(metadata.row_group(group).column, leaves)))
-                    for batch in parquet.iter_batches(how.block_rows, [group], wanted, how.threads):
+                        source.prefetch(map(_span, map(metadata.row_group(group).column, chunks)))
+                    for batch in parquet.iter_batches(how.block_rows, [group], chunks, how.threads):
                         yield Rows(footer, batch, range(first, first + batch.num_rows))
                         first += batch.num_rows
                 first = end
@@ -129,18 +134,11 @@ def _metadata(piece: Piece, storage: Storage) -> pq.FileMetaData:
     footer, last = piece.footer, _last_metadata
     if last and last[0] == footer.digest:
         return last[1]
-    tail = footers.read_tail(footer.file, storage, footer.length)
-    metadata = pq.read_metadata(pa.BufferReader(tail))
-    if len(piece.groups) < len(footer.group_rows):
+    metadata = footers.open_parquet(pa.BufferReader(footers.read_tail(footer.file, storage, footer.length))).metadata
+    if not piece.is_whole:
         footers.check_unchanged(footer.file, storage)
         _last_metadata = footer.digest, metadata
     return metadata
-
-
-def _leaves(parquet: pq.ParquetFile, names: set[str]) -> list[int]:
-    """The stored columns that PyArrow reads for these names, each of which may be the start of a dotted path."""
-    starts = (accumulate(path, "{}.{}".format) for path in parquet.reader.column_paths)
-    return [index for index, each in enumerate(starts) if not names.isdisjoint(each)]
 
 
 def _span(column: pq.ColumnChunkMetaData) -> tuple[int, int]:

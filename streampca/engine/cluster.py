@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask.config
@@ -62,7 +63,9 @@ class ClusterRunner(Runner):
         with self._talking():
             self._connect()
             self._last_worker = time.monotonic()
+            lure = None
             while not (workers := self._workers()):
+                lure = lure or self._client.submit(int, pure=False)  # an adaptive cluster grows only for a task
                 time.sleep(POLL_EVERY / 5)
         budgets = [
             fit_budget(replace(demand, afterwards=0), threads, self.memory or default_memory(available, used), used)
@@ -89,7 +92,7 @@ class ClusterRunner(Runner):
             with self._submitted(graphs.build(work, task.items, task.stage, combine), task) as futures:
                 with self._talking():
                     failure = self._follow(futures, task)
-                    results = [] if failure else self._client.gather(futures)
+                    results = [] if failure else self._gather(futures)
                 if failure:
                     raise _explained(failure)
         if task.sticky:
@@ -141,7 +144,10 @@ class ClusterRunner(Runner):
     def _ask(self, workers: list[str], function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """The answer or the exception of each worker that is still there."""
         options = {"workers": workers, "on_error": "return", "callback_timeout": self._patience}
-        answers = self._client.run(function, *arguments, **options)
+        try:
+            answers = self._client.run(function, *arguments, **options)
+        except TimeoutError:  # one of them hangs, and the scheduler will drop it
+            return {}
         return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
 
     @contextmanager
@@ -176,6 +182,12 @@ class ClusterRunner(Runner):
             with suppress(TimeoutError):
                 waiting[-1].exception(POLL_EVERY)
         return None
+
+    def _gather(self, futures: list[Any]) -> list[Any]:
+        """With a limit, since Dask would wait for ever if the last worker died just now."""
+        return self._client.sync(
+            partial(self._client.gather, futures, asynchronous=True), callback_timeout=self._patience
+        )
 
     @contextmanager
     def _talking(self) -> Iterator[None]:

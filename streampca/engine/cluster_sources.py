@@ -6,7 +6,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from typing import Any
 
@@ -88,15 +88,30 @@ def _started(kind: Any, options: Mapping[str, Any], workers: int | None, timeout
         options |= {"n_workers": workers} if workers else {}
     with ExitStack() as stack:
         try:
+            stack.enter_context(redirect_stdout(sys.stderr))  # some classes print, and stdout is for the result
             cluster = stack.enter_context(kind(**options))
             # Most classes start with no workers, and would wait for ever.
             if workers or not (options.get("n_workers") or getattr(cluster, "worker_spec", None)):
-                cluster.scale(workers or 1)
+                _scale(cluster, workers or 1)
             client = stack.enter_context(Client(cluster, timeout=timeout, set_as_default=False, name="streampca"))
         except Exception as error:
             cause = hidden(f"{type(error).__name__}: {_one_line(error)}", options)
             raise ResourceError(f"Could not start {kind.__name__} ({cause}). Check `cluster.options`.") from None
         yield client
+
+
+def _scale(cluster: Any, workers: int) -> None:
+    """Where the class allows it, waits until the jobs are submitted, so that a refusal ends the run at once."""
+    from distributed import SpecCluster
+
+    async def submit() -> None:
+        cluster.scale(workers)
+        await cluster
+
+    if isinstance(cluster, SpecCluster):
+        cluster.sync(submit)
+    else:
+        cluster.scale(workers)
 
 
 def _one_line(error: BaseException) -> str:

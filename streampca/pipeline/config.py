@@ -1,6 +1,7 @@
 """A config says where to compute. It never changes a result, and is never stored."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -15,6 +16,7 @@ from streampca.pipeline.settings import Section
 from streampca.pipeline.values import Bytes, Duration
 
 ADDRESS_VARIABLE = "DASK_SCHEDULER_ADDRESS"
+ADDRESS = re.compile(r"(?!https?:)[^@\s]+")  # not the dashboard's, and with no password
 TEXT_OPTIONS = {"key", "secret", "username", "password", "account", "account_name", "account_key", "project", "queue"}
 
 
@@ -65,6 +67,13 @@ class Config(Section):
         if unknown := sorted(options.keys() - {*fsspec.available_protocols(), *fsspec.registry}):
             raise ValueError(f"has the key {unknown[0]!r}, but takes protocols, such as `s3`, with options under each")
         return {protocol: _options(each or {}) for protocol, each in options.items()}
+
+    @field_validator("scheduler")
+    @classmethod
+    def _an_address(cls, address: str) -> str:
+        if not ADDRESS.fullmatch(address):
+            raise ValueError("should be an address such as tcp://host:8786, the one that `dask scheduler` prints")
+        return address
 
     @field_validator("cluster", mode="before")
     @classmethod
