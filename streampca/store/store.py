@@ -69,10 +69,19 @@ class Store:
             )
         return bool(others)
 
+    def _check_has_not_lost_its_log(self) -> None:
+        """Starting again at version 1 would silently drop the rows that cannot be read again."""
+        with explained(StoreError, f"list {self.path}"):
+            folders = [paths.name(entry.path) for entry in self.system.children(f"{self.path}/versions")]
+        was_committed = os.path.islink(f"{self.path}/latest") or any(name > _version_prefix(2) for name in folders)
+        if was_committed and not self.log.head():
+            raise StoreError(f"{self.path} has versions but no log. Restore its `log` folder, or name a new folder.")
+
     def create(self) -> None:
         """Marks the folder as a store, and makes sure that two writers cannot both create one name."""
         if self.check_is_ours() and self.log.head():
             return
+        self._check_has_not_lost_its_log()
         marker, content = f"{self.path}/{STORE_MARKER}", b"This folder is a streampca store.\n"
         with explained(StoreError, f"create the store {self.path}"):
             with suppress(FileExistsError):
@@ -131,7 +140,7 @@ class Store:
     @contextmanager
     def drafting(self, entry: int) -> Iterator[str]:
         """A new version's folder, which is removed if the block fails without having committed it."""
-        folder = f"versions/{entry:06d}-{uuid.uuid4().hex[:12]}"
+        folder = f"versions/{_version_prefix(entry)}{uuid.uuid4().hex[:12]}"
         try:
             yield folder
         except BaseException:
@@ -169,6 +178,10 @@ class Store:
                     os.replace(temporary, link)
                 finally:
                     self.system.remove([temporary])
+
+
+def _version_prefix(entry: int) -> str:
+    return f"{entry:06d}-"
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class Fault:
             is_due, self.writes = self.writes == self.at, self.writes + 1
             if self.kind == "crash" and self.happened:
                 raise Crash
-            if self.kind == "full disk" and is_due:
+            if self.kind == "full disk" and (is_due or (self.happened and name not in ("unlink", "rmdir"))):
                 raise OSError(errno.ENOSPC, "No space left on device")
             try:
                 write(target, *arguments, **options)

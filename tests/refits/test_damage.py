@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,14 @@ def test_a_damaged_entry_is_named_and_its_remedy_works(two, harm):
     assert f"{newest.absolute()} is damaged" in two.refused()
     newest.unlink()
     assert_whole(two.run(), two.rows())
+
+
+@pytest.mark.parametrize("keeps_links", [True, False])
+def test_a_store_that_lost_its_log_is_not_started_again(two, keeps_links):
+    shutil.rmtree(f"{STORE}/log")
+    if not keeps_links:
+        os.unlink(f"{STORE}/latest")
+    assert "no log" in two.refused()
 
 
 def test_a_lost_old_entry_harms_only_the_history(two):

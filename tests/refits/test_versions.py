@@ -1,8 +1,10 @@
 """History, rollback and pruning."""
 
 import os
+import uuid
 from pathlib import Path
 
+import fsspec
 import pytest
 
 from tests.refits.lake import LONG_AGO, STORE, Lake, assert_whole, counts
@@ -98,6 +100,18 @@ def test_what_killed_runs_left_goes_once_it_cannot_be_wanted(three):
     os.utime(old, (LONG_AGO, LONG_AGO))
     succeed("prune", STORE, "--keep-versions", 5)
     assert [path.exists() for path in (old, recent, dead, pending)] == [False, True, False, True]
+
+
+def test_a_store_and_scores_at_a_url_are_kept_and_pruned_alike(lake):
+    url, memory = f"memory://{uuid.uuid4().hex}", fsspec.filesystem("memory")
+    for days in ((1, 2), (2, 3)):
+        lake.put_days(*days)
+        outcome = succeed("fit", "data", "-o", f"{url}/store", "--set", "output.keep_versions=1")
+        scored = succeed("transform", f"{url}/store", "data", "-o", f"{url}/scores")
+    assert (outcome["rows"], counts(outcome), scored["rows"]) == (30, {"added": 1, "changed": 1, "read": 2}, 30)
+    assert len(memory.glob(f"{url}/store/versions/*/loadings.parquet")) == 1
+    assert len(memory.find(f"{url}/store/summaries")) == 3
+    assert len(memory.find(f"{url}/scores")) == 3 + len(["_SUCCESS"])
 
 
 def test_every_writing_command_repairs_latest(three):
