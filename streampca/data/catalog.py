@@ -132,6 +132,8 @@ class Catalog:
         return next((f for f in having if any(array.null_count < len(array) for array in self._peek(f, name))), None)
 
     def _peek(self, footer: Footer, name: str) -> Iterator[pa.Array]:
+        if name in footer.schema.repeated:  # it is refused later, unless it is left out
+            return
         rows = min(PEEK_ROWS, 2 + PEEK_BYTES * footer.rows // (sum(footer.group_bytes) + 1))
         with closing(reader.read(reader.Piece.whole(footer), [name], reader.Reading(self.storage, rows))) as blocks:
             yield from (block.column(name) for block in blocks)
@@ -145,8 +147,7 @@ class Catalog:
         needed = {source.column for source in recipe.sources} | {recipe.weights}
         for footer in (footer for footer in self.examples if footer.rows):
             path, schema, keys = footer.file.path, footer.schema, footer.file.keys
-            if repeated := schema.repeated.intersection(recipe.columns):
-                raise DataError(f"{path} has two columns named {min(repeated)!r}. Rename one, or `exclude` the name.")
+            footer.refuse_repeated(recipe.columns)
             absent = [name for name in recipe.columns if name not in schema.columns and name not in keys]
             by_folded = {_folded(name): name for name in schema.columns} if absent else {}
             for name in absent:

@@ -35,9 +35,7 @@ def choose_sources(catalog: Catalog, wishes: Wishes) -> tuple[Source, ...]:
     excluded = _excluded(catalog, wishes, strict=True)
     if wishes.weights:
         catalog.require(wishes.weights, "weights")
-    for name, categories in wishes.one_hot.items():
-        if not categories:
-            raise SettingsError(f"`one_hot` lists no values for {name!r}. List those that become features.")
+    for name in wishes.one_hot:
         if catalog.require(name, "one_hot").kind in (Kind.VECTOR, Kind.STRUCT, Kind.OTHER):
             raise SettingsError(f"`one_hot` names {name!r}, which does not hold single values.")
     if wishes.columns is None:

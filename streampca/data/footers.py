@@ -42,6 +42,12 @@ class Footer:
     def rows(self) -> int:
         return sum(self.group_rows)  # the footer's own total can be wrong
 
+    def refuse_repeated(self, names: Sequence[str]) -> None:
+        if self.schema.repeated and (found := self.schema.repeated.intersection(names)):
+            raise DataError(
+                f"{self.file.path} has two columns named {min(found)!r}. Rename one, or `exclude` the name."
+            )
+
 
 def read_footers(files: Sequence[File], storage: Storage) -> dict[str, Footer]:
     """By each file's real path."""
@@ -125,7 +131,9 @@ def reading(file: File, storage: Storage) -> Iterator[None]:
             raise
         cause = " ".join(str(error).split()).rstrip(".")
         remedy = "If it is damaged, replace or remove it."
-        if isinstance(error, pa.ArrowNotImplementedError):
+        if isinstance(error, OSError) and error.errno:  # the storage failed, not the file
+            cause, remedy = (error.strerror or cause).rstrip("."), "Run again when it can be read."
+        elif isinstance(error, pa.ArrowNotImplementedError):
             remedy = "Write it again with a type and a compression that PyArrow reads."
         raise DataError(f"{file.path} could not be read: {cause}. {remedy}") from error
 

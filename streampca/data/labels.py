@@ -41,6 +41,7 @@ def _without_views(type: pa.DataType) -> pa.DataType:
 
 
 def labels_of(rows: Rows, schema: pa.Schema, kept: NDArray[np.bool_] | None) -> list[pa.Array]:
+    rows.footer.refuse_repeated(schema.names)
     columns = []
     for field in schema:
         array = rows.column(field.name)

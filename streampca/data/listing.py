@@ -17,6 +17,7 @@ EXTENSIONS = (".parquet", ".parq", ".pq")
 MAGIC = b"PAR1"
 FEW_REQUESTS = 2
 WORK_IN_PROGRESS = re.compile(r"_temporary|\.spark-staging.*|\.hive-staging.*")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")  # how Python holds such bytes
 LEFTOVERS = (".tmp", ".temp", ".bak", "~", ".partial", ".crdownload", ".inprogress", "._copying_")
 
 
@@ -80,7 +81,7 @@ def _detours(file: File) -> tuple[bool, bool]:
 
 def list_inputs(inputs: Sequence[str], storage: Storage, known: Container[str] = (), output: str = "") -> Listing:
     """Lists files, folders and globs. `known` files are taken to be Parquet; `output` is never input."""
-    lister = _Lister(inputs, storage, known, output)
+    lister = _Lister(inputs, storage.remembering(), known, output)
     for path in dict.fromkeys(inputs):
         with explained(DataError, f"list {path}"):
             lister.add(path)
@@ -165,6 +166,8 @@ class _Lister:
         self.listing.skipped |= {entry.path: why for entry, why in zip(entries, verdicts, strict=True) if why}
         data = {File.at(e): e.inode or e.real for e, why in zip(entries, verdicts, strict=True) if not why}
         data |= {file: file.real for file in live}
+        if odd := next((file for file in data if _NOT_UTF8.search(file.path + file.real)), None):
+            raise DataError(f"The name of {odd.path} is not UTF-8, so it cannot be recorded. Rename it.")
         if not data:
             self.listing.empty.append(path)
         # Where a file is reached both directly and by a link, its own name gives its partition.

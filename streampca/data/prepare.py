@@ -13,7 +13,7 @@ from streampca.core.blocks import Block
 from streampca.data import filters, reader, types, vectors
 from streampca.data.reader import Piece, Reading, Rows
 from streampca.data.recipe import Recipe, Source
-from streampca.errors import DataError
+from streampca.errors import DataError, count
 
 Mask = NDArray[np.bool_]
 
@@ -100,7 +100,7 @@ class Preparation:
         if (wrong := (sizes != source.width) & (sizes > 0)).any():
             row = int(wrong.argmax())
             remedy = f"Every row needs {source.width}; or leave the column out with `exclude`."
-            self._fail(source.column, row, f"{sizes[row]} numbers", remedy)
+            self._fail(source.column, row, count(int(sizes[row]), "number"), remedy)
         try:
             return vectors.to_matrix(array, sizes, source.width)
         except ValueError as error:

@@ -23,6 +23,7 @@ _BRACES = re.compile(r"\$\{([^{}\n]*)\}")
 _UNSWAPPED = str.maketrans("\ue000\ue001", "{}")
 _REFERENCE = re.compile(r"(\$?)\$\{([^{}]*)(\}?)")
 _VARIABLE = re.compile(r"(\w+)(?::-(.*))?")
+_LAYOUT = re.compile("(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)  # text pasted from a web page has no-break spaces
 _NULLS = ("", "~", "null", "Null", "NULL")
 _QUOTE = "A value that starts with * ! > | & % or @, or a Windows path, needs single quotes."
 _BAD_VARIABLE = (
@@ -75,11 +76,14 @@ def parse(content: bytes, source: str, lines: bool = True) -> Document:
         raise SettingsError(f"{source} is larger than the limit of {MOST_BYTES // 2**20} MiB for settings.")
     try:
         text = _BRACES.sub("$\ue000\\1\ue001", content.decode(json.detect_encoding(content)))
+        text = _LAYOUT.sub(lambda match: " " * len(match[0]), text) if "\xa0" in text else text
         builder = _Builder(yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)), source, lines)
         return Document(builder.document(), builder.origins)
     except yaml.MarkedYAMLError as error:
         problem = " ".join(filter(None, [error.context, error.problem]))  # no excerpt: it may hold a secret
-        where = builder.where(error.problem_mark)
+        if (mark := error.problem_mark) and "found character" in problem:
+            problem = f"{text[mark.index]!r} cannot start a key or a value"
+        where = builder.where(mark)
         raise SettingsError(f"{where}: this is not valid YAML ({problem}). Indent with spaces. {_QUOTE}") from None
     except UnicodeError:
         raise SettingsError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
