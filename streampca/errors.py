@@ -24,6 +24,8 @@ class StoreError(StreampcaError):
 class ResourceError(StreampcaError):
     """There is too little memory, or no usable cluster."""
 
+    needed = 0  # bytes, where a budget says so
+
 
 class SettingsError(StreampcaError):
     """A pipeline, config or flag is wrong."""

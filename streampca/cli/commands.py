@@ -61,7 +61,7 @@ def run(pipeline: str, assignments: Paths, **flags: Any) -> Any:
 @click.option("--exclude", multiple=True, metavar="NAME", help="A column to leave out. Repeatable.")
 @options.keep
 @click.option("--missing", type=click.Choice(["error", "drop", "mean"]), help="For null and NaN.  [default: error]")
-@click.option("--method", type=click.Choice(["auto", "gram", "tsqr"]), help="[default: auto]")
+@click.option("--method", type=click.Choice(["auto", "gram", "tsqr", "krylov"]), help="[default: auto]")
 @click.option("--no-scores", is_flag=True, help="Write the model only.")
 @_layout
 @click.option("--outliers", is_flag=True, help="Add t2, q, outlier and blame to the scores.")

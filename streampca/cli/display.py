@@ -30,6 +30,8 @@ def result(found: "Result") -> None:
         )
         _variance(found)
         _field("Files", _files(found.files))
+    if krylov := found.krylov:
+        _field("Krylov", f"{krylov['passes']} passes, to a relative residual of {krylov['residual']:.0e}")
     rows = {
         "dropped for missing values": found.rows_dropped,
         "filtered out": found.rows_filtered,

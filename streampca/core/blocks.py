@@ -36,6 +36,13 @@ class Block:
     def is_sparse(self) -> bool:
         return not isinstance(self.values, np.ndarray)
 
+    @property
+    def each_weight(self) -> Array:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def weighted(self, by: float) -> "Block":
+        return self if by == 1 else replace(self, weights=by * self.each_weight)
+
     def dense(self, least_rows: int = 1) -> Iterator["Block"]:
         """Itself, or a sparse block's rows a few at a time."""
         if not self.is_sparse:
@@ -51,7 +58,7 @@ def summarise(blocks: Iterable[Block], width: int, form: Form, block_rows: int =
     """Folds the blocks, first joining those much shorter than `block_rows`."""
     scatter = {"gram32": SingleScatter, "gram": GramScatter, "tsqr": FactorScatter}[form]()
     pending = [Summary.empty(width)]
-    for block in _joined((part for each in blocks for part in each.dense(block_rows)), block_rows // 2):
+    for block in joined((part for each in blocks for part in each.dense(block_rows)), block_rows // 2):
         pending.append(_summarise_block(block, scatter))
         waiting = sum(part.matrix.nbytes for part in pending[1:])
         if waiting >= PENDING_BYTES and len(pending[0].matrix) < width:
@@ -75,12 +82,12 @@ def _drained(summary: Summary, scatter: GramScatter) -> Summary:
     return replace(summary, form="gram", matrix=held, noise=scatter.noise)
 
 
-def _joined(blocks: Iterable[Block], least: int) -> Iterator[Block]:
+def joined(blocks: Iterable[Block], least: int) -> Iterator[Block]:
     waiting: list[Block] = []
     rows = 0
     for block in blocks:
         waiting.append(block)
-        rows += max(len(block.values), 1)
+        rows += max(len(block), 1)
         if rows >= least:
             yield _concatenate(waiting)
             waiting, rows = [], 0
@@ -93,10 +100,18 @@ def _concatenate(blocks: list[Block]) -> Block:
         return blocks[0]
     weights = [block.weights for block in blocks if block.weights is not None]
     return Block(
-        np.concatenate([block.values for block in blocks]),
+        _stacked([block.values for block in blocks]),
         np.concatenate(weights) if weights else None,
         sum((block.tally for block in blocks), Counter()),
     )
+
+
+def _stacked(parts: list[Any]) -> Any:
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.concatenate(parts)
+    from scipy import sparse
+
+    return sparse.vstack([sparse.csr_array(part) for part in parts], "csr")
 
 
 def _summarise_block(block: Block, scatter: GramScatter) -> Summary:

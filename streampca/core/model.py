@@ -12,6 +12,7 @@ from streampca.core import krylov, spectrum
 from streampca.core.choosing import TIE, Components, choose
 from streampca.core.factors import Array
 from streampca.core.moments import Moments
+from streampca.core.projecting import Projector
 from streampca.core.spectrum import SINGLE_TOLERANCE, TOLERANCE, Spectrum
 from streampca.core.summary import Summary
 from streampca.errors import ConvergenceError, DataError, count
@@ -46,7 +47,7 @@ class Model:
     gram_error: float  # the largest relative error that a Gram matrix leaves in a retained variance
     sensitivity: float  # how much a summary's `noise` is magnified in a retained variance
     error: float  # what those come to for this model
-    tolerance: float
+    is_single: bool  # every feature was float32
     tail: Array  # the sums of the unknown variances to the powers 1, 2 and 3; the last two are estimates
     passes: int = 0  # Krylov's products with the rows, and the largest ‖Cv − λv‖ / λ that they left
     misfit: float = 0.0
@@ -54,6 +55,10 @@ class Model:
     @property
     def is_exact(self) -> bool:
         return self.error <= self.tolerance
+
+    @property
+    def tolerance(self) -> float:
+        return SINGLE_TOLERANCE if self.is_single else TOLERANCE
 
     @property
     def components(self) -> int:
@@ -95,9 +100,20 @@ class Model:
         """Rows × components, each component contiguous."""
         return (self.projection.T @ deviations.T).T
 
-    def scores(self, values: NDArray[Any], gaps: bool = False, single: bool = False) -> NDArray[Any]:
-        """With `single`, they need only be as accurate as float32."""
-        return self.project(self.deviations(values, gaps))
+    def scores(self, values: Any, gaps: bool = False, single: bool = False) -> NDArray[Any]:
+        """Of an array or a CSR matrix. With `single`, they need only be as accurate as float32."""
+        if isinstance(values, np.ndarray):
+            return self.project(self.deviations(values, gaps)) if gaps else self._projector.dense(values, single)
+        if gaps:
+            values = values.astype(np.float64)
+            values.data = np.where(np.isnan(values.data), self.mean[values.indices], values.data)
+        return self._projector.sparse(values)
+
+    @cached_property
+    def _projector(self) -> Projector:
+        retained = self.variances[: self.components]
+        lengths = np.sign(retained) if self.whitened else np.sqrt(retained)
+        return Projector(self.projection, self.shift * self.centred, self.residual * self.centred, self.spread, lengths)
 
     def reconstruct(self, scores: NDArray[Any]) -> Array:
         """The rows that scores stand for, undoing whitening, scaling and centring."""
@@ -115,9 +131,12 @@ def solve(summary: Summary, options: Options) -> Model:
     return replace(model, error=is_gram * model.gram_error + summary.noise * model.sensitivity)
 
 
-def solve_by_products(frame: "Frame", multiply: krylov.Multiply, limits: krylov.Limits, start: Array | None) -> Model:
+def solve_by_products(
+    moments: Moments, options: Options, multiply: krylov.Multiply, limits: krylov.Limits, start: Array | None = None
+) -> Model:
     """`multiply` applies the centred scatter of the rows. `start` holds axes near the answer."""
-    found = frame.leading(multiply, frame.tolerance, limits, frame.moments.single, start)
+    frame = Frame(moments, options)
+    found = frame.leading(multiply, frame.tolerance, limits, moments.single, start)
     return replace(frame.model(found), passes=found.passes, misfit=found.residual)
 
 
@@ -232,7 +251,7 @@ class Frame:
             gram_error=min(float(gram_error.max(initial=0)), 1.0),
             sensitivity=min(float(sensitivity.max(initial=0)), 1e16),
             error=0.0,
-            tolerance=self.tolerance,
+            is_single=moments.single,
             tail=np.zeros(3) if found.tail is None else found.tail,
         )
 

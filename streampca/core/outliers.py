@@ -1,11 +1,12 @@
 """Odd rows: far out along the components (Hotelling's T²), or far off them (the residual Q)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.core.blocks import Block
 from streampca.core.factors import Array
 from streampca.core.model import Model
 
@@ -51,7 +52,12 @@ class Outliers:
         size = rest[0] * (rows - 1) / free * (rows + 1) / rows * (1 + kept / free)
         return cls(model, float(t2_limit), float(size * (1 + (chdtri(degrees, 1 - each) - degrees) * third / second)))
 
-    def score(self, values: NDArray[Any], gaps: bool = False) -> tuple[Array, Assessment]:
+    def score(self, values: Any, gaps: bool = False) -> tuple[Array, Assessment]:
+        """Of an array or a CSR matrix."""
+        if (block := Block(values)).is_sparse:
+            each_scores, each = zip(*(self.score(part.values, gaps) for part in block.dense()), strict=True)
+            joined = [np.concatenate([getattr(one, field.name) for one in each]) for field in fields(Assessment)]
+            return np.concatenate(each_scores), Assessment(*joined)
         deviations = self.model.deviations(values, gaps)
         scores = self.model.project(deviations)
         return scores, self.assess(deviations, scores)

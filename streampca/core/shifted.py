@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from streampca.core.blocks import Block
 from streampca.core.factors import Array
 from streampca.core.moments import Moments
+from streampca.core.summary import Summary
 
 Places = tuple[NDArray[np.intp], NDArray[np.intp]]
 
@@ -21,11 +22,13 @@ class Shifted:
     gaps: Places | None  # the rows and columns of missing values
 
     @classmethod
-    def of(cls, block: Block, single: bool) -> tuple["Shifted", Moments]:
-        """With `single`, it is kept and multiplied in float32."""
+    def of(cls, block: Block, single: bool) -> tuple["Shifted | None", Moments]:
+        """With `single`, it is kept and multiplied in float32. None if no row has any weight."""
         values, weights = block.values, block.weights
         if weights is not None and not weights.all():
             values, weights = values[weights > 0], weights[weights > 0]
+        if not values.shape[0]:
+            return None, replace(Moments.empty(values.shape[1], block.tally), rows=len(block))
         each = np.ones(values.shape[0]) if weights is None else weights
         shifting = _shift_sparse if block.is_sparse else _shift_dense
         with np.errstate(over="ignore", invalid="ignore"):  # the solve refuses what overflowed
@@ -37,10 +40,10 @@ class Shifted:
             residual = sums / np.where(observed > 0, observed, 1)
             scatter = np.maximum(squares - sums * residual, 0)
         counts = len(block), float(each.sum()), float(each @ each)
-        return cls(shifted, shift, weights, gaps), Moments(shift, residual, scatter, observed, *counts, block.tally)
+        moments = Moments(shift, residual, scatter, observed, *counts, block.tally, single)
+        return cls(shifted, shift, weights, gaps), moments
 
-    @property
-    def nbytes(self) -> int:
+    def __sizeof__(self) -> int:
         arrays = [self.values] if isinstance(self.values, np.ndarray) else [self.values.data, self.values.indices]
         return sum(array.nbytes for array in [*arrays, self.shift, *(self.gaps or ())])
 
@@ -54,11 +57,6 @@ class Shifted:
             along *= self.weights[:, None]
         return along.astype(columns.dtype, copy=False).T @ self.values, along.sum(axis=0), offset
 
-    def weighted(self, by: float) -> "Shifted":
-        if by == 1:
-            return self
-        return replace(self, weights=by * (np.ones(self.values.shape[0]) if self.weights is None else self.weights))
-
 
 class Product:
     """Adds up the scatter of blocks times some vectors."""
@@ -68,7 +66,10 @@ class Product:
         self.columns = np.ascontiguousarray(vectors.T, np.float32 if single else np.float64)
         self.outer: list[tuple[Array, Array]] = []
 
-    def add(self, block: Shifted) -> None:
+    def add(self, block: Shifted | Summary) -> None:
+        if isinstance(block, Summary):
+            self.total += block.times(self.vectors, self.mean)
+            return
         product, *outer = block.times(self.vectors, self.columns, self.mean)
         self.total += product
         self.outer.append((outer[0], outer[1]))

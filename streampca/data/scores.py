@@ -42,9 +42,7 @@ class Layout:
             (name, common_type([*entry.types, *[pa.string()] * entry.is_key] if entry else []))
             for name, entry in found.items()
         ]
-        entries = [catalog.entries.get(source.column) for source in recipe.sources]
-        is_single = all(entry and entry.types and all(map(types.is_single, entry.types)) for entry in entries)
-        return cls(pa.schema(fields), tuple(keys), is_single)
+        return cls(pa.schema(fields), tuple(keys), is_single(catalog, recipe))
 
     def widened(self, other: "Layout", catalog: Catalog) -> "Layout":
         """One that also suits the files of the catalog, whose own layout is `other`."""
@@ -65,6 +63,12 @@ class Layout:
         """The file's partition, with every key in one order so that readers see one dataset."""
         spelled = {unquote(segment.partition("=")[0]): segment for segment in file.hive.split("/")}
         return "".join(spelled.get(key, f"{quote(key, safe='')}={partitions.NULL}") + "/" for key in self.keys)
+
+
+def is_single(catalog: Catalog, recipe: Recipe) -> bool:
+    """Whether every feature is float32 or float16 in every file."""
+    entries = [catalog.entries.get(source.column) for source in recipe.sources]
+    return all(entry and entry.types and all(map(types.is_single, entry.types)) for entry in entries)
 
 
 def stems(inputs: Iterable[Sequence[File]], first: int = 0) -> dict[str, str]:

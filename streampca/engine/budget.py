@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from streampca.core.blocks import PENDING_BYTES
 from streampca.data import paths
@@ -10,6 +10,7 @@ from streampca.data.footers import Footer
 from streampca.data.reader import LOCAL_BUFFER, REMOTE_BUFFER
 from streampca.data.recipe import Recipe
 from streampca.data.scores import GROUP_BYTES
+from streampca.engine.shape import Shape
 from streampca.errors import ResourceError, size
 
 MB = 2**20
@@ -21,6 +22,8 @@ BLOCK_BYTES = 6 * MB  # about a core's share of the last cache
 BLOCK_ROWS = (4096, 131_072)  # with fewer, adding up d × d products would rival making them
 MOST_BLOCK_BYTES = 256 * MB
 LEAST_BLOCK_ROWS = 16
+SHORT_BLOCK_VALUES = 3_000_000
+LOADING_BYTES = 100  # for each feature of each component, in the model and its tables
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class Demand:
     per_task: int
     prefetch: int  # per task, to fetch a remote row group at once
     summary: int  # 0 for a pass that makes none
-    afterwards: int  # for the solve
+    afterwards: int  # for the solve and its tables
+    shared: int = 0  # held throughout, however many tasks run
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Budget:
     threads: int  # per task, for decoding and the BLAS
     prefetch: bool
     peak: int  # the estimate, in bytes
+    spare: int  # what else may be held while tasks run
 
 
 def demand_of(
@@ -55,7 +60,7 @@ def demand_of(
     labels: Sequence[str] = (),
     components: int = 0,
 ) -> Demand:
-    """For a fit whose summaries have `summary_rows` rows, or for scoring `components`."""
+    """For a fit whose summaries have `summary_rows` rows, or else for scoring."""
     width = recipe.width * (2 if recipe.missing == "mean" and summary_rows else 1)
     lengths = [source.length or 1 for source in recipe.sources] + [1] * (len(recipe.columns) - len(recipe.sources))
     pages = prefetch = rows = longest = label_row = 0
@@ -74,12 +79,38 @@ def demand_of(
         pages = max(pages, held + 20_000 * len(lengths))
         prefetch = max(prefetch, group_bytes if protocol else 0)
 
-    summary = 8 * width * min(width, summary_rows)
-    own = 4 * summary + min(PENDING_BYTES, 32 * summary) if summary_rows else 3 * GROUP_BYTES
     ideal = min(max(BLOCK_BYTES // (8 * width), BLOCK_ROWS[0]), BLOCK_ROWS[1])
-    per_row = 8 * (5 * width + 3 * components) + 3 * label_row + 64 * len(labels)
+    per_row = 8 * (5 * width + 3 * components * (not summary_rows)) + 3 * label_row + 64 * len(labels)
     ideal = max(min(ideal, MOST_BLOCK_BYTES // (8 * width + label_row), rows), LEAST_BLOCK_ROWS)
-    return Demand(tasks, rows * width, ideal, per_row, pages + own + TASK_SLACK, prefetch, summary, 8 * summary)
+    reading = Demand(tasks, rows * width, ideal, per_row, pages + TASK_SLACK, prefetch, 0, 0)
+    if not summary_rows:
+        return replace(reading, per_task=reading.per_task + 3 * GROUP_BYTES, shared=32 * width * components)
+    size, tables = min(width, summary_rows), LOADING_BYTES * recipe.width * components
+    summary = 8 * width * size
+    if 2 * size < recipe.width:  # summaries of few rows only stack up, so all of them together are the total's size
+        solving = 2 * summary + 64 * size**2 + tables
+        return replace(reading, ideal_rows=_short(reading, width), afterwards=solving, shared=int(2.3 * summary))
+    own = 4 * summary + min(PENDING_BYTES, 32 * summary)
+    return replace(reading, per_task=reading.per_task + own, summary=summary, afterwards=8 * summary + tables)
+
+
+def krylov_demand(footers: Iterable[Footer], recipe: Recipe, tasks: int, shape: Shape, stored_rows: int = 0) -> Demand:
+    """`stored_rows` are those of the largest summary that stands in for files."""
+    reading, vector = demand_of(footers, recipe, tasks), 8 * shape.width
+    block, stored = vector * shape.widest_block, vector * min(stored_rows, shape.width)
+    return replace(
+        reading,
+        ideal_rows=_short(reading, shape.width),
+        per_task=reading.per_task - 3 * GROUP_BYTES + 4 * block + 3 * stored,
+        summary=block,
+        afterwards=LOADING_BYTES * shape.width * shape.wanted,
+        shared=2 * vector * shape.least_basis + 6 * block,
+    )
+
+
+def _short(reading: Demand, width: int) -> int:
+    """Where no d × d product is made, a block need only be long enough for matrix products to run at full speed."""
+    return min(reading.ideal_rows, max(SHORT_BLOCK_VALUES // width, 2 * LEAST_BLOCK_ROWS))
 
 
 def fit_budget(demand: Demand, cores: int, limit: int, used: int) -> Budget:
@@ -87,7 +118,7 @@ def fit_budget(demand: Demand, cores: int, limit: int, used: int) -> Budget:
     base = used + LIBRARIES + GRAPH_BYTES * demand.tasks
     depth = math.ceil(math.log(max(demand.tasks, 1), FAN_IN))
     for workers in range(max(1, min(cores, demand.tasks)), 0, -1):
-        waiting = min(demand.tasks, (FAN_IN - 1) * depth + FAN_IN * workers) * demand.summary
+        waiting = demand.shared + min(demand.tasks, (FAN_IN - 1) * depth + FAN_IN * workers) * demand.summary
         room = (limit - base - waiting) // workers - demand.per_task
         least = max(demand.ideal_rows // 4, LEAST_BLOCK_ROWS) if workers > 1 else LEAST_BLOCK_ROWS
         rows = max(min(demand.ideal_rows, room // demand.per_row), least)
@@ -95,10 +126,14 @@ def fit_budget(demand: Demand, cores: int, limit: int, used: int) -> Budget:
         running = waiting + workers * (demand.per_task + rows * demand.per_row + prefetch)
         peak = base + max(running, demand.afterwards)
         if peak <= limit:
-            return Budget(workers, rows, max(1, cores // workers), prefetch > 0, peak)
-    cause = "summaries of this many features" if demand.afterwards > demand.per_task else "reading these files"
-    raise ResourceError(
+            return Budget(
+                workers, rows, max(1, cores // workers), prefetch > 0, peak, int(0.9 * (limit - base - running))
+            )
+    cause = "this many features" if max(demand.afterwards, demand.shared) > demand.per_task else "reading these files"
+    error = ResourceError(
         f"This run needs about {size(peak)} of memory, mostly for "
         f"{'the interpreter' if base > peak - base else cause}, and the limit is {size(limit)}. "
         f"Raise `memory` (--memory {math.ceil(peak * 1.05 / 1e6)}MB), or use fewer columns."
     )
+    error.needed = peak
+    raise error

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
@@ -42,6 +42,10 @@ class Chunk:
         return sum(piece.rows for piece in self.pieces)
 
 
+def footers_in(chunks: Iterable[Chunk]) -> list[Footer]:
+    return list({piece.footer.file.real: piece.footer for chunk in chunks for piece in chunk.pieces}.values())
+
+
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
 
@@ -58,7 +62,7 @@ def reading_of(recipe: Recipe) -> Callable[[Member], str]:
 
 
 def to_read(
-    changes: Changes, before: Sequence[Member], recipe: Recipe, *, append: bool, exact: bool, everything: bool
+    changes: Changes, before: Sequence[Member], recipe: Recipe, *, append: bool, too_rough: Set[str], everything: bool
 ) -> list[Member]:
     """The members with no summary that serves. A batch serves whole or not at all."""
     sizes, reading = Counter(member.summaries for member in before), reading_of(recipe)
@@ -72,17 +76,19 @@ def to_read(
             continue
         if everything:
             reason = "--full-refresh reads every file"
+        elif first.form == "krylov":
+            reason = "Krylov stores no summary"
         elif first.summaries and any(member.reading != reading(member) for member in batch):
             reason = "the columns or their preparation changed"
         elif not first.summaries or len(batch) != sizes[first.summaries]:
             reason = "it shares a summary with a file that no longer counts"
         elif any(member.weight != first.weight for member in batch):
             reason = "it shares a summary with a file of another age"
-        elif exact and first.form == "gram":
+        elif first.form in too_rough:
             reason = "the model needs more precision than its summary has"
         else:
             # A file that counts after it vanishes gets an exact summary of its own, while that is possible.
-            needs_own = (append or any(m.pinned for m in batch)) and (len(batch) > 1 or first.form == "gram")
+            needs_own = (append or any(m.pinned for m in batch)) and (len(batch) > 1 or first.form != "tsqr")
             if needs_own and all(member.file in changes.readable for member in batch):
                 stale += batch
             continue

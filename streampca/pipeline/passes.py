@@ -1,67 +1,18 @@
-"""The two passes over the rows: summarising and scoring."""
+"""The scoring pass."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import partial
 
-from streampca.core.blocks import Block, summarise
-from streampca.core.factors import TINY_VALUES
-from streampca.core.summary import Summary, merge
+from streampca.data import paths
 from streampca.data.footers import Footer
-from streampca.data.prepare import read_prepared
 from streampca.data.reader import Piece, Reading, split
-from streampca.data.recipe import Recipe
 from streampca.data.scores import ScoreFile, Scoring, write_scores
 from streampca.engine.budget import demand_of
 from streampca.engine.runner import Advance, Pass, Runner
-from streampca.errors import StoreError
-from streampca.pipeline.batches import CHUNK_VALUES, MOST_FILE_CHUNKS, Chunk
-from streampca.pipeline.plan import Plan
-from streampca.store.store import Store
+from streampca.pipeline.batches import CHUNK_VALUES, MOST_FILE_CHUNKS
 
 MOST_TASK_FILES = 32
-
-
-def fold(plan: Plan, runner: Runner) -> tuple[Summary, Summary]:
-    """The summary of all the rows, and that of the new ones."""
-    recipe = plan.survey.columns.recipe
-    work, parts = partial(_summarise_chunk, plan.survey.store, recipe), []
-    for stage, is_new in (("refitting", False), ("fitting", True)):
-        chunks = [chunk for chunk in plan.chunks if chunk.is_new == is_new]
-        rows, demand = sum(chunk.rows for chunk in chunks if not chunk.found), plan.demand(chunks)
-        uses_qr = any(chunk.form == "tsqr" for chunk in chunks) and max(demand.values, demand.summary) > TINY_VALUES
-        task = Pass(stage, work, chunks, rows, demand, uses_qr)
-        parts.append(runner.fold(task) if chunks else Summary.empty(recipe.width))
-    return merge(parts), parts[1]
-
-
-def _summarise_chunk(store: Store, recipe: Recipe, chunk: Chunk, how: Reading, advance: Advance) -> Summary:
-    advance(0)
-    if not chunk.pieces:
-        return store.read_summary(chunk.name).weighted(chunk.weight)
-    summary = None
-    if chunk.found:
-        with suppress(StoreError):  # an earlier attempt left it, and nothing depends on it yet
-            summary = store.read_summary(chunk.found)
-    is_stored = summary is not None and chunk.found == chunk.name
-    summary = summary or summarise(
-        _blocks(chunk.pieces, recipe, how, advance), recipe.width, chunk.form, how.block_rows
-    )
-    if not is_stored:
-        store.write_summary(chunk.name, summary)
-    return summary.weighted(chunk.weight)
-
-
-def _blocks(pieces: Sequence[Piece], recipe: Recipe, how: Reading, advance: Advance) -> Iterator[Block]:
-    skipped: Counter[str] = Counter()
-    for piece in pieces:
-        for prepared in read_prepared(piece, recipe, how, skipped):
-            yield prepared.block
-            advance(len(prepared.rows))
-    if skipped:
-        yield Block.empty(recipe.width, skipped)
-        advance(skipped["filtered"])
 
 
 def score_pieces(footer: Footer, width: int) -> list[Piece]:
@@ -71,6 +22,8 @@ def score_pieces(footer: Footer, width: int) -> list[Piece]:
 
 def score(scoring: Scoring, targets: Sequence[ScoreFile], runner: Runner) -> Counter[str]:
     """Returns the tally of all the rows."""
+    if not targets:
+        return Counter()
     tasks: list[list[ScoreFile]] = []
     held = CHUNK_VALUES
     for target in targets:
@@ -88,7 +41,14 @@ def score(scoring: Scoring, targets: Sequence[ScoreFile], runner: Runner) -> Cou
         components=scoring.converter.width,
     )
     rows = sum(target.piece.rows for target in targets)
-    return sum(runner.map(Pass("scoring", partial(_score_files, scoring), tasks, rows, demand)), Counter())
+    reads = [footer.file.path for footer in footers]
+    task = Pass("scoring", partial(_score_files, scoring), tasks, rows, demand, reads=reads, writes=_folder_of(targets))
+    return sum(runner.map(task), Counter())
+
+
+def _folder_of(targets: Sequence[ScoreFile]) -> str:
+    first, last = min(target.path for target in targets), max(target.path for target in targets)
+    return next((folder for folder in paths.ancestors(first) if paths.is_within(last, folder)), "")
 
 
 def _score_files(scoring: Scoring, targets: list[ScoreFile], how: Reading, advance: Advance) -> Counter[str]:

@@ -1,201 +1,178 @@
 """The plan: all that a run will do, as plain data, worked out before any row is fitted."""
 
-import math
-from collections import Counter
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field, replace
 
-from streampca.core.summary import Form
-from streampca.data import paths
 from streampca.data.catalog import Catalog
 from streampca.data.footers import Footer
 from streampca.data.listing import File
-from streampca.data.scores import Layout
-from streampca.engine.budget import Demand, demand_of
+from streampca.data.scores import Layout, is_single
+from streampca.engine import costs
+from streampca.engine.budget import Budget, Demand, demand_of, krylov_demand
+from streampca.engine.products import MOST_PASSES
+from streampca.engine.shape import Shape
 from streampca.errors import DataError, count, some
-from streampca.pipeline import batches, guards
+from streampca.pipeline import batches, chunks, guards
 from streampca.pipeline.batches import Chunk
-from streampca.pipeline.changes import Changes, find_changes
-from streampca.pipeline.columns import Columns, settle_columns
-from streampca.pipeline.method import choose_form
-from streampca.pipeline.publishing import next_entry
-from streampca.pipeline.request import Request
-from streampca.store.log import Commit
+from streampca.pipeline.method import Method, choose_form
+from streampca.pipeline.survey import Survey
 from streampca.store.state import Member
-from streampca.store.store import Snapshot, Store
-
-ROWS_PER_FEATURE = 10  # in a chunk, so that its summary stays a small part of its data
-
-
-@dataclass(frozen=True)
-class Survey:
-    """The store and the input as they were found."""
-
-    request: Request
-    store: Store
-    head: Commit | None
-    previous: Snapshot | None
-    changes: Changes
-    columns: Columns
-    resume_from: int  # summaries made for this log entry or a later one may be taken over
-
-    @property
-    def entry(self) -> int:
-        return next_entry(self.head)
 
 
 @dataclass(frozen=True)
 class Plan:
     survey: Survey
     members: list[Member]
-    signature: str
     is_unchanged: bool = False
-    form: Form = "tsqr"
+    method: Method = "tsqr"
     reason: str = ""
-    chunks: list[Chunk] = field(default_factory=list)
+    is_single: bool = False  # of the files to read
+    chunks: list[Chunk] = field(default_factory=list)  # of summaries
+    multiplied: list[Chunk] = field(default_factory=list)  # of the rows that Krylov reads in each pass
+    most_passes: int = MOST_PASSES  # fewer, where a summary would by then have been quicker
     scored: list[list[Footer]] = field(default_factory=list)  # by input
     layout: Layout | None = None
     guards: dict[str, str] = field(default_factory=dict)
 
     @property
+    def rows(self) -> int:
+        return sum(member.rows for member in self.members if member.weight is not None)
+
+    @property
+    def to_read(self) -> list[Chunk]:
+        return [chunk for chunk in self.chunks + self.multiplied if not chunk.found]
+
+    @property
     def reads(self) -> list[File]:
-        found = {piece.footer.file: None for chunk in self.chunks if not chunk.found for piece in chunk.pieces}
-        return list(found)
+        return [footer.file for footer in batches.footers_in(self.to_read)]
 
-    def demand(self, chunks: list[Chunk]) -> Demand:
-        footers = {piece.footer.file.real: piece.footer for chunk in chunks for piece in chunk.pieces}
-        recipe = self.survey.columns.recipe
-        rows = sum(member.rows for member in self.members if member.weight is not None)
-        summary_rows = rows if self.form == "tsqr" else 2 * recipe.width
-        return demand_of(footers.values(), recipe, len(chunks), summary_rows=max(summary_rows, 1))
+    @property
+    def files(self) -> dict[str, int]:
+        changes = self.survey.changes
+        lists = {"added": changes.added, "changed": changes.changed, "removed": changes.removed, "read": self.reads}
+        counts = {name: len(files) for name, files in lists.items()}
+        return counts | {"total": len(changes.counted), "skipped": len(changes.skipped)}
+
+    @property
+    def shape(self) -> Shape:
+        recipe, components = self.survey.columns.recipe, self.survey.request.pipeline.model.components
+        return Shape(self.rows, recipe.width, components, self.is_single)
+
+    @property
+    def demand(self) -> Demand:
+        if self.method != "krylov":
+            return self.summary_demand(self.chunks, self.rows)
+        footers, tasks = batches.footers_in(self.multiplied), len(self.multiplied + self.chunks)
+        stored_rows = max((member.rows for member in self.members if member.summaries), default=0)
+        return krylov_demand(footers, self.survey.columns.recipe, tasks, self.shape, stored_rows)
+
+    def summary_demand(self, among: list[Chunk], rows: int) -> Demand:
+        """`rows` are those of the largest summary."""
+        recipe, kept = self.survey.columns.recipe, self.shape.expected_components
+        rows = max(rows, 1) if self.method in ("tsqr", "krylov") else 2 * recipe.width
+        return demand_of(batches.footers_in(among), recipe, len(among), summary_rows=rows, components=kept)
+
+    @property
+    def signature(self) -> str:
+        """Of all that decides the outputs."""
+        found, include = self.survey, {"model": True, "input": {"counts"}, "refit": {"mode"}, "output": True}
+        settings = found.request.pipeline.model_dump(include=include)  # type: ignore[arg-type]
+        del settings["output"]["path"], settings["output"]["keep_versions"]
+        files = [(m.file.fingerprint, m.summaries or m.reading, m.weight, m.pinned, m.retired) for m in self.members]
+        files.sort(key=lambda each: each[0])
+        return batches.digest([settings, found.columns.labels, found.changes.forgotten, files])
 
 
-def survey(request: Request, store: Store, head: Commit | None, resume_from: int) -> Survey:
-    previous = store.open(head=head) if head else None
-    if not head:
-        store.check_is_ours()
-    changes = find_changes(request, previous, store.storage)
-    if not changes.counted:
-        reasons = [
-            f"{count(number, 'file')} left out because {why}"
-            for why, number in Counter(changes.skipped.values()).items()
-        ]
-        raise DataError(
-            f"No file would be left in the model{': ' * bool(reasons)}{some(reasons)}. A model needs at least 2 rows."
-        )
-    columns = settle_columns(request, previous, changes, store.storage)
-    return Survey(request, store, head, previous, changes, columns, resume_from)
-
-
-def make_plan(found: Survey, exact: bool = False) -> Plan:
-    """With `exact`, no Gram matrix serves."""
-    request, changes, previous, storage = found.request, found.changes, found.previous, found.store.storage
+def make_plan(found: Survey, budget: Callable[[Demand], Budget | None], ruled_out: Set[Method] = frozenset()) -> Plan:
+    """`ruled_out` are the methods that this run has tried and found wanting."""
+    request, changes, previous = found.request, found.changes, found.previous
     pipeline, recipe = request.pipeline, found.columns.recipe
+    too_rough: dict[str, set[Method]] = {"gram": {"gram32"}, "tsqr": {"gram32", "gram"}}
     stale = batches.to_read(
         changes,
         previous.members if previous else [],
         recipe,
         append=pipeline.refit.mode == "append",
-        exact=exact or pipeline.model.method == "tsqr",
+        too_rough=ruled_out | too_rough.get(pipeline.model.method, set()),
         everything=request.full_refresh,
     )
-    if (
-        previous
-        and not stale
-        and not changes.in_doubt
-        and _signature(found, changes.members) == previous.state.signature
-    ):
-        return Plan(found, changes.members, previous.state.signature, is_unchanged=True)
+    reading, idle = batches.reading_of(recipe), Plan(found, changes.members, is_unchanged=True)
+    is_read = all(m.form == "krylov" and m.reading == reading(m) for m in stale) and not request.full_refresh
+    if previous and is_read and not changes.in_doubt and idle.signature == previous.state.signature:
+        return idle
 
-    footers = changes.footers_of(stale, storage)
-    form, reason = _form(found, stale, footers, exact)
-    members, chunks = _chunks_to_read(found, stale, form)
-    if (rows := sum(member.rows for member in members if member.weight is not None)) < 2 and not pipeline.input.counts:
-        raise DataError(f"PCA needs at least 2 rows, and the input has {count(rows, 'row')}.")
-    scored = _to_score(found) if pipeline.output.scores else []
-    catalog = Catalog([footer for each in scored for footer in each] or footers, storage)
-    catalog.check(recipe)
-    return Plan(
-        found,
-        members,
-        _signature(found, members),
-        form=form,
-        reason=reason,
-        chunks=_stored_chunks(found, stale) + chunks,
-        scored=scored,
-        layout=Layout.of(catalog, recipe, found.columns.labels) if pipeline.output.scores else None,
-        guards=guards.before_reading(request, previous, changes),
-    )
+    plan = _by_krylov(found, stale) if pipeline.model.method == "krylov" else _by_summaries(found, stale, ruled_out)
+    if plan.rows < 2 and not pipeline.input.counts:
+        raise DataError(f"PCA needs at least 2 rows, and the input has {count(plan.rows, 'row')}.")
+    if pipeline.model.method == "auto" and "krylov" not in ruled_out and _may_iterate(plan):
+        plan = _cheaper(plan, _by_krylov(found, stale), budget)
+    if pipeline.output.scores:
+        scored = _to_score(found)
+        catalog = _checked(found, [footer for each in scored for footer in each])
+        plan = replace(plan, scored=scored, layout=Layout.of(catalog, recipe, found.columns.labels))
+    return replace(plan, guards=guards.before_reading(request, previous, changes))
 
 
-def _signature(found: Survey, members: list[Member]) -> str:
-    pipeline = found.request.pipeline
-    settings = pipeline.model_dump(include={"model": True, "input": {"counts"}, "refit": {"mode"}, "output": True})
-    del settings["output"]["path"], settings["output"]["keep_versions"]
-    files = [(m.file.fingerprint, m.summaries, m.weight, m.pinned, m.retired) for m in members]
-    files.sort(key=lambda each: each[0])
-    return batches.digest([settings, found.columns.labels, found.changes.forgotten, files])
+def _checked(found: Survey, footers: list[Footer]) -> Catalog:
+    catalog = Catalog(footers, found.store.storage)
+    catalog.check(found.columns.recipe)
+    return catalog
 
 
-def _form(found: Survey, stale: list[Member], footers: list[Footer], exact: bool) -> tuple[Form, str]:
-    pipeline, previous = found.request.pipeline, found.previous
-    if exact:
-        return "tsqr", "a Gram matrix was not accurate enough for the components asked for"
-    if not stale and previous:
-        return "gram" if previous.version.method == "gram" else "tsqr", "the stored summaries serve"
+def _by_summaries(found: Survey, stale: list[Member], ruled_out: Set[Method]) -> Plan:
+    pipeline, previous, recipe = found.request.pipeline, found.previous, found.columns.recipe
+    footers = found.changes.footers_of(stale, found.store.storage)
+    single = is_single(_checked(found, footers), recipe)
     builds_on = previous and len(stale) < len(found.changes.counted)
     same_model = previous and previous.state.settings["model"] == pipeline.model.model_dump(mode="json")
-    known_error = previous.model.gram_error if previous and builds_on and same_model else None
+    known = previous.model if previous and builds_on and same_model else None
     rereadable = [footer for member, footer in zip(stale, footers, strict=True) if not member.pinned]
-    Catalog(rereadable, found.store.storage).check(found.columns.recipe)
-    return choose_form(pipeline, found.columns.recipe, rereadable, known_error, found.store.storage)
+    may_round = single and (not builds_on or bool(previous and previous.model.is_single))
+    form, reason = choose_form(pipeline, recipe, rereadable, may_round, known, ruled_out, found.store.storage)
+    members, fresh = chunks.to_summarise(found, stale, form)
+    is_gram = any(member.form != "tsqr" for member in members if member.weight is not None and member.summaries)
+    method = "gram" if is_gram and form == "tsqr" else form  # a Gram matrix among the parts makes the total one
+    reason = reason if stale else "the stored summaries serve"
+    return Plan(found, members, False, method, reason, single, chunks.stored(found, stale) + fresh)
 
 
-def _chunks_to_read(found: Survey, stale: list[Member], form: Form) -> tuple[list[Member], list[Chunk]]:
-    """The next version's members, with the summaries that these chunks will store."""
-    changes, recipe, store = found.changes, found.columns.recipe, found.store
-    append, reading = found.request.pipeline.refit.mode == "append", batches.reading_of(recipe)
-    entries = range(found.resume_from, found.entry + 1) if stale and not found.request.full_refresh else ()
-    stored = {paths.name(name): name for entry in entries for name in store.sizes(store.summary_folder(entry))}
-    arrivals, chunks, updated = {*changes.added, *changes.changed}, [], {}
-    for is_new in (False, True):
-        for batch in batches.group([m for m in stale if (m.file in arrivals) == is_new], recipe.width, append):
-            first, footers = batch[0], [changes.footers[member.file.real] for member in batch]
-            own_form = "tsqr" if append or first.pinned else form
-            names = []
-            for pieces in batches.cut(footers, recipe.width, ROWS_PER_FEATURE * recipe.width):
-                key = batches.key_of(pieces, reading(first), own_form)
-                names.append(name := f"{store.summary_folder(found.entry)}/{key}.parquet")
-                chunks.append(Chunk(name, stored.get(paths.name(name)), first.weight or 0, pieces, own_form, is_new))
-            for member, footer in zip(batch, footers, strict=True):
-                summaries = tuple(names) if footer.rows else ()
-                updated[member.file] = replace(
-                    member,
-                    rows=footer.rows,
-                    digest=footer.digest,
-                    reading=reading(member),
-                    form=own_form,
-                    summaries=summaries,
-                )
-    return [updated.get(member.file, member) for member in changes.members], chunks
+def _by_krylov(found: Survey, stale: list[Member]) -> Plan:
+    """Files that count even after they vanish still get a summary, which stands in for them in each pass."""
+    changes = found.changes
+    multiplied, pinned = [m for m in changes.counted if not m.pinned], [m for m in stale if m.pinned]
+    if lost := [member.file.path for member in multiplied if member.file not in changes.readable]:
+        raise DataError(
+            f"Krylov reads every file, but {some(lost, 3)} has vanished or changed. "
+            "Restore it, or take it out of the model with `streampca forget`."
+        )
+    catalog = _checked(found, changes.footers_of(multiplied + pinned, found.store.storage))
+    members, fresh = chunks.to_summarise(found, pinned, "tsqr")
+    updated, rows = chunks.to_multiply(found, multiplied)
+    summaries = chunks.stored(found, multiplied + pinned, use_total=False) + fresh
+    members, single = [updated.get(m.file, m) for m in members], is_single(catalog, found.columns.recipe)
+    return Plan(found, members, False, "krylov", "`method` asks for it", single, summaries, rows)
 
 
-def _stored_chunks(found: Survey, stale: list[Member]) -> list[Chunk]:
-    """The previous total if all of it still counts, in the same proportions; else the surviving batches."""
-    if not found.previous:
-        return []
-    rereading = {member.file for member in stale}
-    kept = {name: m.weight or 0 for m in found.changes.counted if m.file not in rereading for name in m.summaries}
-    before = {name: m.weight for m in found.previous.members if m.weight is not None for name in m.summaries}
-    chunks = []
-    if before and before.keys() <= kept.keys():
-        heaviest = max(before, key=before.__getitem__)
-        ratio = kept[heaviest] / before[heaviest] if before[heaviest] else 0
-        if all(
-            math.isclose(kept[name], ratio * weight, rel_tol=1e-13, abs_tol=1e-300) for name, weight in before.items()
-        ):
-            chunks.append(Chunk(found.previous.total_name, found.previous.total_name, ratio))
-            kept = {name: weight for name, weight in kept.items() if name not in before}
-    return chunks + [Chunk(name, name, weight) for name, weight in kept.items()]
+def _may_iterate(plan: Plan) -> bool:
+    changes = plan.survey.changes
+    unpinned = [member for member in changes.counted if not member.pinned]
+    is_readable = bool(unpinned) and all(member.file in changes.readable for member in unpinned)
+    return plan.shape.may_iterate and is_readable and plan.survey.request.pipeline.refit.mode == "mirror"
+
+
+def _cheaper(summaries: Plan, krylov: Plan, budget: Callable[[Demand], Budget | None]) -> Plan:
+    found, refit = summaries.survey, summaries.survey.request.pipeline.refit
+    verdict = costs.compare(
+        krylov.shape,
+        new_rows=sum(chunk.rows for chunk in summaries.to_read),
+        summary=summaries.demand,
+        krylov=krylov.demand,
+        budget=budget,
+        is_kept_current=bool(found.changes.added and found.previous) or bool(refit.window or refit.half_life),
+    )
+    if verdict.is_krylov:
+        return replace(krylov, reason=verdict.reason, most_passes=min(verdict.most_passes, MOST_PASSES))
+    return replace(summaries, reason=f"{summaries.reason}; {verdict.reason}")
 
 
 def _to_score(found: Survey) -> list[list[Footer]]:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, replace
 
 from streampca.core.drift import Drift
 from streampca.core.model import Model
+from streampca.core.moments import Moments
 from streampca.core.summary import Summary
 from streampca.engine.runner import Runner
 from streampca.pipeline import versions
@@ -17,7 +18,7 @@ class Draft:
     action: str
     state: State
     members: list[Member]
-    total: Summary
+    total: Summary | Moments  # Krylov has no summary
     model: Model
     files: dict[str, int]
     drift: Drift | None
@@ -30,7 +31,8 @@ def next_entry(head: Commit | None) -> int:
 def publish(store: Store, head: Commit | None, folder: str, draft: Draft, runner: Runner | None = None) -> Commit:
     """`folder` comes from `store.drafting`, and already holds any scores."""
     entry = next_entry(head)
-    store.write_version(folder, draft.state, draft.members, draft.total, draft.model)
+    summary = draft.total if isinstance(draft.total, Summary) else None
+    store.write_version(folder, draft.state, draft.members, summary, draft.model)
     version = Version(
         number=head.version.number + 1 if head else 1,
         entry=entry,
@@ -39,7 +41,7 @@ def publish(store: Store, head: Commit | None, folder: str, draft: Draft, runner
         rows=draft.total.rows,
         features=draft.state.recipe.width,
         components=draft.model.components,
-        method=draft.total.form,
+        method=summary.form if summary else "krylov",
         files=draft.files,
         drift=asdict(draft.drift) if draft.drift else None,
         bytes=sum((store.sizes(folder) | store.sizes(store.summary_folder(entry))).values()),

@@ -1,23 +1,27 @@
 """Carries out a plan: fold, solve, guard, score, commit. `run`, `update` and `forget` all come here."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from streampca.core.drift import follow
-from streampca.core.model import TOLERANCE, Model, solve
+from streampca.core.model import Model
 from streampca.core.summary import Summary
 from streampca.data import paths
 from streampca.data.converters import Scorer
 from streampca.data.scores import ScoreFile, Scoring, stems
+from streampca.engine.products import MOST_PASSES
 from streampca.engine.runner import Runner
-from streampca.errors import DataError, count, some
-from streampca.pipeline import guards, passes, versions
+from streampca.errors import ConvergenceError, DataError, count, some
+from streampca.pipeline import fitting, guards, passes, versions
+from streampca.pipeline.dry_run import planned
 from streampca.pipeline.loading import load_pipeline
-from streampca.pipeline.plan import Plan, make_plan, survey
+from streampca.pipeline.method import Method
+from streampca.pipeline.plan import Plan, make_plan
 from streampca.pipeline.publishing import Draft, publish
 from streampca.pipeline.request import Request
-from streampca.pipeline.result import NO_FILES, Result, columns_of, describe
+from streampca.pipeline.result import Result, describe
+from streampca.pipeline.survey import survey
 from streampca.store.codec import encode_table
 from streampca.store.log import Commit
 from streampca.store.state import State
@@ -57,8 +61,8 @@ def _refit(store: Store, request_for: Callable[[Commit | None], Request], runner
         nonlocal resume_from
         resume_from = resume_from or (head.version.entry + 1 if head else 1)
         request = request_for(head)
-        plan = make_plan(survey(request, store, head, resume_from))
-        return _planned(plan, runner) if dry_run else _execute(plan, runner), request
+        plan = make_plan(survey(request, store, head, resume_from), runner.estimate if dry_run else runner.budget)
+        return planned(plan, runner) if dry_run else _execute(plan, runner), request
 
     if not dry_run:
         store.repair_latest()
@@ -73,26 +77,20 @@ def _execute(plan: Plan, runner: Runner) -> Result:
     found = plan.survey
     store, previous, recipe = found.store, found.previous, found.columns.recipe
     if plan.is_unchanged and previous and found.head:
-        return _with_findings(
-            replace(describe(previous, found.head.store_bytes), status="unchanged", files=_files(plan)), plan
-        )
+        return _with_findings(describe(previous, found.head.store_bytes), plan, status="unchanged", files=plan.files)
     guards.enforce(plan.guards)
-    runner.budget(plan.demand(plan.chunks))
+    runner.budget(plan.demand)
     store.create()
 
-    reads, notes = set(plan.reads), []
-    total, new, model = _fit(plan, runner)
-    if total.form == "gram" and model.gram_error > TOLERANCE and found.request.pipeline.model.method == "auto":
-        plan = make_plan(found, exact=True)
-        reads |= set(plan.reads)
-        notes.append(
-            f"The components asked for need more precision than a Gram matrix has, "
-            f"so {count(len(plan.reads), 'file')} had to be read by TSQR."
-        )
-        total, new, model = _fit(plan, runner)
-    drift = None
+    plan, fitted, reads, notes = _fit_exactly(plan, runner)
+    total, model, drift = fitted.total, fitted.model, None
+    if not model.total_variance:
+        empty = [repr(name) for name in recipe.names if total.tally[f"missing:{name}"] == total.rows]
+        cause = f"Every value of {some(empty)} is missing, and no other feature varies" if empty else None
+        raise DataError(f"{cause or 'Every feature is constant'}, so there is no variance. Choose other `columns`.")
     if previous:
         model, drift = follow(previous.model, previous.state.recipe.names, model, recipe.names)
+    new = replace(Summary.empty(0), rows=fitted.new["rows"], tally=fitted.new)
     guards.enforce(guards.after_solving(found.request, previous, new, drift))
 
     with store.drafting(found.entry) as folder:
@@ -108,27 +106,35 @@ def _execute(plan: Plan, runner: Runner) -> Result:
             rows_unscored=None if scored is None else total.rows - scored,
             notes=found.columns.notes + notes,
         )
-        files = _files(plan) | {"read": len(reads)}
-        draft = Draft(found.request.action, state, plan.members, total, model, files, drift)
+        draft = Draft(found.request.action, state, plan.members, total, model, plan.files | {"read": reads}, drift)
         commit = publish(store, found.head, folder, draft, runner)
     return _with_findings(describe(Snapshot(store, commit.version), commit.store_bytes), plan)
 
 
-def _fit(plan: Plan, runner: Runner) -> tuple[Summary, Summary, Model]:
-    total, new = passes.fold(plan, runner)
-    gaps = [f"{key.removeprefix('missing:')!r}" for key, _ in total.tally.most_common() if key.startswith("missing:")]
-    if total.rows < 2 and (total.tally["dropped"] or total.tally["filtered"]):
-        causes = [f"`filter` left out {total.tally['filtered']:,}"] * bool(total.tally["filtered"])
-        causes += [
-            f"{total.tally['dropped']:,} had missing values, most often in {some(gaps, 3) or 'the weights'}"
-        ] * bool(total.tally["dropped"])
-        raise DataError(
-            f"PCA needs at least 2 rows, and the input has {count(total.rows, 'usable row')}: {'; '.join(causes)}."
-        )
-    model = solve(total, plan.survey.request.pipeline.options)
-    if not model.total_variance:
-        raise DataError("Every feature is constant, so there is no variance to analyse. Choose other `columns`.")
-    return total, new, model
+def _fit_exactly(plan: Plan, runner: Runner) -> tuple[Plan, fitting.Fitted, int, list[str]]:
+    """Under `auto`, a method that falls short gives way to another. Also returns the files read, and notes."""
+    reads, notes, ruled_out = set(plan.reads), list[str](), set[Method]()
+    while True:
+        try:
+            fitted = fitting.fit(plan, runner)
+        except ConvergenceError:
+            if plan.most_passes == MOST_PASSES:
+                raise
+            ruled_out.add("krylov")
+            cause = "Krylov converged too slowly"
+        else:
+            model = fitted.model
+            if model.is_exact or plan.survey.request.pipeline.model.method != "auto" or plan.method == "krylov":
+                return plan, fitted, len(reads), notes
+            is_rounding = "gram32" not in ruled_out and model.gram_error <= model.tolerance
+            ruled_out |= {"gram32"} if is_rounding else {"gram32", "gram"}
+            rough = "float32 products have" if is_rounding else "a Gram matrix has"
+            cause = f"The components asked for need more precision than {rough}"
+            del fitted
+        plan = make_plan(plan.survey, runner.budget, ruled_out)
+        reads |= set(plan.reads)
+        again = {"tsqr": "by TSQR", "krylov": "by Krylov"}.get(plan.method, "into a Gram matrix")
+        notes.append(f"{cause}, so {count(len(plan.reads), 'file')} had to be read {again}.")
 
 
 def _score(plan: Plan, model: Model, folder: str, runner: Runner) -> int | None:
@@ -155,50 +161,6 @@ def _score(plan: Plan, model: Model, folder: str, runner: Runner) -> int | None:
     return passes.score(scoring, targets, runner)["written"]
 
 
-def _files(plan: Plan) -> dict[str, int]:
+def _with_findings(result: Result, plan: Plan, **changed: Any) -> Result:
     changes = plan.survey.changes
-    counts = {"added": len(changes.added), "changed": len(changes.changed), "removed": len(changes.removed)}
-    return NO_FILES | counts | {"read": len(plan.reads), "total": len(changes.counted), "skipped": len(changes.skipped)}
-
-
-def _with_findings(result: Result, plan: Plan) -> Result:
-    changes = plan.survey.changes
-    return replace(result, skipped=changes.skipped, notes=changes.notes + result.notes)
-
-
-def _planned(plan: Plan, runner: Runner) -> Result:
-    found = plan.survey
-    changes, columns, previous = found.changes, found.columns, found.previous
-    lists = {
-        "added": changes.added,
-        "changed": changes.changed,
-        "removed": changes.removed,
-        "read": plan.reads,
-    }
-    components = found.request.pipeline.model.components
-    details = {name: [file.path for file in files] for name, files in lists.items()} | {
-        "publishes": not plan.is_unchanged,
-        "rows_to_read": sum(chunk.rows for chunk in plan.chunks if not chunk.found),
-        "batches_kept": len(
-            {m.summaries for m in changes.counted if m.summaries} & {m.summaries for m in plan.members}
-        ),
-        "files_to_score": sum(map(len, plan.scored)),
-        "reason": plan.reason,
-        "guards": plan.guards,
-        "budget": None if plan.is_unchanged else asdict(runner.budget(plan.demand(plan.chunks))),
-    }
-    result = Result(
-        "planned",
-        found.store.path,
-        previous.version.number if previous else None,
-        sum(member.rows for member in plan.members if member.weight is not None),
-        columns.recipe.width,
-        min(components, columns.recipe.width) if isinstance(components, int) else None,
-        previous.version.method if previous and plan.is_unchanged else plan.form,
-        _files(plan),
-        columns_of(columns.recipe, columns.labels, columns.left_out),
-        notes=columns.notes,
-        store_bytes=found.head.store_bytes if found.head else 0,
-        plan=details,
-    )
-    return _with_findings(result, plan)
+    return replace(result, skipped=changes.skipped, notes=changes.notes + result.notes, **changed)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from streampca.core.model import TOLERANCE, Model, component_names
+from streampca.core.model import Model, component_names
 from streampca.data.recipe import Recipe
 from streampca.errors import count, some
 from streampca.store import tables
@@ -40,6 +40,7 @@ class Result:
     skipped: dict[str, str] = field(default_factory=dict)  # files, with reasons
     notes: list[str] = field(default_factory=list)
     store_bytes: int = 0
+    krylov: dict[str, float] | None = None  # its `passes`, and the largest relative `residual`
     plan: dict[str, Any] | None = None
 
 
@@ -84,6 +85,7 @@ def describe(snapshot: Snapshot, store_bytes: int) -> Result:
         + _model_notes(model, names, constant, version.method)
         + tally_notes(state.tally, state.recipe),
         store_bytes=store_bytes,
+        krylov={"passes": model.passes + 1, "residual": model.misfit} if version.method == "krylov" else None,
     )
 
 
@@ -108,6 +110,6 @@ def _model_notes(model: Model, names: list[str], constant: list[str], method: st
             f"{names[variances.argmax()]} alone holds {variances.max() / variances.sum():.1%} of the variance. "
             "If the features have different units, use `scale: true` (--scale)."
         )
-    if method == "gram" and model.gram_error > TOLERANCE:
+    if method == "gram" and not model.is_exact:
         notes.append("`method: gram` may have lost accuracy in the smallest retained components; `auto` would not.")
     return notes

@@ -51,7 +51,9 @@ class ModelSettings(Section):
     scale: bool = Field(False, description="Divide each feature by its standard deviation.")
     whiten: bool = Field(False, description="Give every component's scores a variance of 1.")
     varimax: bool = Field(False, description="Also give rotated loadings and scores, which are easier to name.")
-    method: Literal["auto", "gram", "tsqr"] = Field("auto", description="`auto` is the cheapest that is exact.")
+    method: Literal["auto", "gram", "tsqr", "krylov"] = Field(
+        "auto", description="`auto` is the cheapest that is exact."
+    )
 
 
 class Window(Section):

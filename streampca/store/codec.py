@@ -53,11 +53,6 @@ def write_summary(summary: Summary, sink: BinaryIO) -> None:
     _write(_values(summary) | {"matrix": packed, "gaps": summary.gaps.tolist(), "tally": dict(summary.tally)}, sink)
 
 
-def encode_summary(summary: Summary) -> bytes:
-    write_summary(summary, sink := io.BytesIO())
-    return sink.getvalue()
-
-
 def decode_summary(content: bytes) -> Summary:
     values = _decode(content)
     if (packed := values["matrix"]).ndim == 1:

@@ -67,7 +67,3 @@ def each(
     yield "contributions", contributions(model, names)
     if rotated:
         yield "rotated", by_feature(diagnostics.varimax(model)[0], names, "RC")
-
-
-def build(model: Model, recipe: Recipe, tally: Mapping[str, int]) -> dict[str, pa.Table]:
-    return dict(each(model, recipe, tally))

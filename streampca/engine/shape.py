@@ -1,0 +1,61 @@
+"""The size of a problem, and what Krylov would hold for it."""
+
+from dataclasses import dataclass
+
+from streampca.core.choosing import Components
+from streampca.core.krylov import RANDOM_VECTORS
+
+LEAST_KRYLOV_FEATURES = 500
+PRODUCT_ROWS = 1024  # in a task, so that the product that it returns is small beside them
+
+
+@dataclass(frozen=True)
+class Shape:
+    rows: int
+    width: int
+    components: Components
+    single: bool = False
+    density: float = 1.0  # below 1 for sparse blocks
+    is_in_memory: bool = False
+
+    @property
+    def wanted(self) -> int:
+        return min(self.components, self.width) if isinstance(self.components, int) else self.width
+
+    @property
+    def expected_components(self) -> int:
+        """A rule that chooses the count is taken to keep at most a hundred."""
+        return min(self.rows, self.wanted, self.width if self.components == "all" or self.is_counted else 100)
+
+    @property
+    def is_counted(self) -> bool:
+        return isinstance(self.components, int)
+
+    @property
+    def may_iterate(self) -> bool:
+        return self.width >= LEAST_KRYLOV_FEATURES and 8 * self.wanted <= min(self.rows, self.width)
+
+    @property
+    def values(self) -> float:
+        return self.rows * self.width * self.density
+
+    @property
+    def bytes(self) -> float:
+        return self.values * ((4 if self.single else 8) + 4 * (self.density < 1))
+
+    def block(self, is_kept: bool) -> int:
+        """Narrow blocks need the fewest products in all, and wide ones the fewest passes."""
+        wide = 8 * ((self.wanted + 29) // 8)
+        return wide if not is_kept or self.wanted <= RANDOM_VECTORS else RANDOM_VECTORS
+
+    @property
+    def widest_block(self) -> int:
+        return min(self.block(is_kept=False), self.width)
+
+    @property
+    def least_basis(self) -> int:
+        return min(self.wanted + 3 * self.widest_block, self.width)
+
+    @property
+    def ideal_basis(self) -> int:
+        return min(3 * self.wanted + 320, self.width)
