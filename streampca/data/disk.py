@@ -63,16 +63,17 @@ class Disk:
             return file.read()
 
     def writing(self, path: str) -> AbstractContextManager[BinaryIO]:
+        """The content is durable when the block ends, and the name after `flush_folders`."""
         return _staged(path, os.replace)
 
     def create(self, path: str, content: bytes) -> None:
         with _staged(path, _link) as file:
             file.write(content)
+        flush_folders([path], top=paths.parent(paths.parent(path)))  # its own folder may be new too
 
     def move(self, source: str, target: str) -> None:
-        _make_folder(paths.parent(target))
+        os.makedirs(paths.parent(target), exist_ok=True)
         os.replace(source, target)
-        _flush_folder(paths.parent(target))
 
     def remove(self, targets: Iterable[str]) -> None:
         for target in targets:
@@ -90,6 +91,18 @@ def temporary_beside(path: str) -> str:
 
 def is_temporary(path: str) -> bool:
     return bool(_TEMPORARY.fullmatch(paths.name(path)))
+
+
+def flush_folders(files: Iterable[str], top: str) -> None:
+    """Makes the names of local files outlast a power cut. A flush is slow, so each folder up to `top` gets one."""
+    above = {folder for file in files if not paths.protocol(file) for folder in paths.ancestors(file)}
+    for folder in (folder for folder in above if paths.is_within(folder, top)):
+        with suppress(OSError):  # Windows and some network file systems cannot
+            handle = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(handle)
+            finally:
+                os.close(handle)
 
 
 def _remove(path: str) -> None:
@@ -134,7 +147,7 @@ def _entry(path: str, real: str) -> Entry | None:
 
 @contextmanager
 def _staged(path: str, publish: Callable[[str, str], None]) -> Iterator[BinaryIO]:
-    _make_folder(paths.parent(path))
+    os.makedirs(paths.parent(path) or "/", exist_ok=True)
     temporary = temporary_beside(path)
     try:
         with open(temporary, "wb") as file:
@@ -142,23 +155,6 @@ def _staged(path: str, publish: Callable[[str, str], None]) -> Iterator[BinaryIO
             file.flush()
             os.fsync(file.fileno())
         publish(temporary, path)
-        _flush_folder(paths.parent(path))
     finally:
         with suppress(FileNotFoundError):
             os.unlink(temporary)
-
-
-def _make_folder(folder: str) -> None:
-    if folder and not os.path.isdir(folder):
-        _make_folder(paths.parent(folder))
-        os.makedirs(folder, exist_ok=True)
-        _flush_folder(paths.parent(folder))
-
-
-def _flush_folder(folder: str) -> None:
-    with suppress(OSError):  # Windows and some network file systems cannot
-        handle = os.open(folder or "/", os.O_RDONLY)
-        try:
-            os.fsync(handle)
-        finally:
-            os.close(handle)

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streampca.data import footers, paths
-from streampca.data.disk import is_temporary, temporary_beside
+from streampca.data.disk import flush_folders, is_temporary, temporary_beside
 from streampca.data.listing import File
 from streampca.data.storage import Entry, Storage, explained, for_each
 from streampca.errors import DataError, StoreError, some
@@ -103,8 +103,10 @@ class ScoreFolder:
         """Old files go only after the new have come, so that a kill never loses what a file was made from."""
         system, success = self.storage.at(self.path), f"{self.path}/{SUCCESS}"
         system.remove([success])
+        flush_folders([success], self.path)
         for final, temporary in staged.items():
             system.move(temporary, final)
+        flush_folders(staged, self.path)
         stale = [path for each in self.outputs for path in each.paths if path not in wanted]
         system.remove([*stale, *self.leftovers])
         emptied = {folder for path in stale for folder in paths.ancestors(path) if len(folder) > len(self.path)}
@@ -112,6 +114,7 @@ class ScoreFolder:
         if {entry.path for entry in _list(self.path, self.storage)[0]} != wanted:
             system.remove([success])  # the other writer's
             raise StoreError(f"Something else wrote to {self.path} at the same time. Run again when it has finished.")
+        flush_folders(stale, self.path)
         with system.writing(success):
             pass
 

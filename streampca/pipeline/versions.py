@@ -35,6 +35,7 @@ def publish(store: Store, head: Commit | None, version: Version) -> Commit:
     commit = Commit(
         version.entry, version, head.oldest if head else 1, (head.store_bytes if head else 0) + version.bytes
     )
+    store.flush(version)
     store.log.append(commit)
     return commit
 

@@ -11,7 +11,7 @@ from typing import BinaryIO, TypeVar
 from streampca.core.model import Model
 from streampca.core.summary import Summary
 from streampca.data import paths
-from streampca.data.disk import temporary_beside
+from streampca.data.disk import flush_folders, temporary_beside
 from streampca.data.listing import STORE_MARKER
 from streampca.data.storage import FileSystem, Storage, explained
 from streampca.errors import SettingsError, StoreError, some
@@ -162,6 +162,11 @@ class Store:
         self.write(f"{folder}/state/model.parquet", codec.encode_model(model))
         if total:
             self.write_summary(f"{folder}/state/total.parquet", total)
+
+    def flush(self, version: Version) -> None:
+        """Before a commit, so that no power cut can leave an entry without its files."""
+        for folder in (version.folder, self.summary_folder(version.entry)) if self.system.is_local else ():
+            flush_folders((f"{self.path}/{name}" for name in self.sizes(folder)), self.path)
 
     def repair_latest(self) -> None:
         """Points `latest` at the current version, and again if the log moved meanwhile."""

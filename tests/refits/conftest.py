@@ -7,6 +7,12 @@ from tests.refits.forking import Forker
 from tests.refits.lake import Lake
 
 
+@pytest.fixture(autouse=True)
+def _without_waiting_for_the_disk(monkeypatch):
+    """Only a power cut could tell, and these tests make thousands of commits."""
+    monkeypatch.setattr(os, "fsync", lambda handle: None)
+
+
 @pytest.fixture
 def lake():
     return Lake()

@@ -21,7 +21,7 @@ DAYS, PICKS, SIZES = st.integers(0, 4), st.integers(0, 99), st.integers(2, 7)
 SETTINGS = st.one_of(
     st.tuples(st.just("model__components"), st.integers(1, 3)),
     st.tuples(st.sampled_from(["model__scale", "model__center", "output__scores"]), st.booleans()),
-    st.tuples(st.just("model__method"), st.sampled_from(["auto", "gram", "tsqr"])),
+    st.tuples(st.just("model__method"), st.sampled_from(["auto", "gram", "tsqr", "krylov"])),
     st.tuples(st.just("refit__window"), st.sampled_from([None, {"by": "day", "last": 1}, {"by": "day", "last": 3}])),
     st.tuples(st.just("refit__half_life"), st.sampled_from([None, {"by": "day", "after": 1.5}])),
 )
@@ -71,7 +71,7 @@ class History(RuleBasedStateMachine):
         self.lake.put(ANCHOR, 5)
         for day, size in files:
             self.lake.put(f"day={day}/{next(self.names)}", size)
-        self.lake.settings |= [setting]
+        self.adopt(setting)
         self.now = Expected(self.lake.settings)
         self.run()
 
@@ -101,7 +101,7 @@ class History(RuleBasedStateMachine):
 
     @rule(setting=SETTINGS)
     def change_a_setting(self, setting):
-        self.lake.settings = self.lake.settings | dict([setting])
+        self.adopt(setting)
         self.run()
 
     @rule(day=DAYS, size=SIZES, kind=st.sampled_from(KINDS), at=st.integers(0, 30))
@@ -131,7 +131,7 @@ class History(RuleBasedStateMachine):
             expected = self.settled(Expected(self.now.settings, parts, self.now.forgotten | {name}), "add")
             outcome = call("forget", STORE, self.lake.path(name), "--json")
             if outcome.status:  # only after a rollback, to a version whose files have since gone
-                assert "must be read again" in outcome["error"]
+                assert "has vanished or changed" in outcome["error"]
                 assert not all(map(self.is_on_disk, parts))
             else:
                 self.record(outcome, expected)
@@ -156,6 +156,10 @@ class History(RuleBasedStateMachine):
         weights = expected.weights()
         model = {name: expected.settings.get(f"model__{name}", name == "center") for name in ("center", "scale")}
         assert_weighted(outcome, [part.rows for part in weights], list(weights.values()), **model)
+
+    def adopt(self, setting):
+        if not (self.append and "krylov" in setting):  # which must read every file again
+            self.lake.settings = self.lake.settings | dict([setting])
 
     def command(self, answer):
         return self.lake.command("--accept", refit__rewrites=answer)

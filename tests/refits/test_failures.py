@@ -160,6 +160,21 @@ def test_a_run_resumes_across_a_prune_and_past_a_damaged_batch(lake, forker, ope
     assert len(opened) == 1
 
 
+def test_all_of_a_version_is_flushed_before_its_entry_is_made(meanwhile, monkeypatch):
+    flushed, fsync = set(), os.fsync
+    monkeypatch.setattr(os, "fsync", lambda handle: (flushed.add(os.fstat(handle).st_ino), fsync(handle)))
+
+    def check():
+        assert [path for path in Path(STORE).rglob("*") if path.stat().st_ino not in flushed] == []
+
+    lake = Lake(output__scores=True)
+    lake.put_days(1, 2)
+    waiting = meanwhile("create", "/log/", check)
+    lake.run()
+    assert not waiting
+    assert Path(STORE, "log").stat().st_ino in flushed
+
+
 def test_a_commit_whose_reply_is_lost_has_happened(lake, monkeypatch):
     create = Disk.create
 
