@@ -1,0 +1,41 @@
+"""The estimator beside those that it replaces. Each call is timed inside its process, with the data at hand."""
+
+import json
+import statistics
+import subprocess
+
+from benchmarks.harness import HERE, ROUNDS, environment
+
+# The name to print, and the environment. scikit-learn shares streampca's, so that both have one NumPy and BLAS.
+LIBRARIES = {
+    "streampca": ("streampca", "streampca"),
+    "sklearn": ("scikit-learn `PCA`", "streampca"),
+    "incremental": ("scikit-learn `IncrementalPCA`", "streampca"),
+    "dask-ml": ("dask-ml `PCA`, full", "dask-ml"),
+}
+
+
+def measured(task, library, rows):
+    command = [environment(LIBRARIES[library][1]) / "python", HERE / "python_calls.py", task, library, str(rows)]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def against(peer, task, rows, title):
+    rounds = [[measured(task, library, rows) for library in ("streampca", peer)] for _ in range(ROUNDS)]
+    print(f"\n### {title}\n\n| | time | × first | allocated | error |\n| --- | --: | --: | --: | --: |")
+    first = None
+    for library, runs in zip(("streampca", peer), zip(*rounds, strict=True), strict=True):
+        seconds = statistics.median(run["seconds"] for run in runs)
+        first = first or seconds
+        time = f"{seconds:.2f} s" if seconds > 0.01 else f"{seconds * 1e6:,.0f} µs"
+        allocated, error = (max(run[key] for run in runs) for key in ("allocated", "error"))
+        cells = LIBRARIES[library][0], time, f"{seconds / first:.2f}", f"{allocated / 1e6:,.0f} MB", f"{error:.0e}"
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def python(rows=1_000_000):
+    against("dask-ml", "dask_array", rows, f"A Dask array of {rows:,} × 100, in 20 chunks")
+    against("incremental", "in_batches", rows, f"`partial_fit` of {rows:,} × 100, in batches of 1,000 rows")
+    against("sklearn", "in_memory", rows, f"A NumPy array of {rows:,} × 100")
+    against("sklearn", "small_fit", 150, "A fit of 150 × 4")
+    against("sklearn", "one_row", 150, "A transform of one row")

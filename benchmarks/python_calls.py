@@ -1,0 +1,71 @@
+"""Times one call inside a process, as a notebook would make it: python_calls.py TASK LIBRARY ROWS. Prints JSON."""
+
+import json
+import sys
+import timeit
+import tracemalloc
+from importlib import import_module
+
+import numpy as np
+from datasets import blocks, true_variances
+
+COMPONENTS, COLUMNS, PARTS, BATCH_ROWS = 10, 100, 20, 1000
+CLASSES = {
+    "streampca": ("streampca", "PCA", {}),
+    "sklearn": ("sklearn.decomposition", "PCA", {}),
+    "incremental": ("sklearn.decomposition", "IncrementalPCA", {}),
+    "dask-ml": ("dask_ml.decomposition", "PCA", {"svd_solver": "full"}),
+}
+
+
+def in_memory(make, x):
+    return lambda: make(COMPONENTS).fit(x)
+
+
+def dask_array(make, x):
+    import dask.array as da
+
+    array = da.from_array(x, (len(x) // PARTS, -1), name=False).persist()
+    return lambda: make(COMPONENTS).fit(array)
+
+
+def in_batches(make, x):
+    def call():
+        pca = make(COMPONENTS)
+        for start in range(0, len(x), BATCH_ROWS):
+            pca.partial_fit(x[start : start + BATCH_ROWS])
+        pca.explained_variance_  # noqa: B018  streampca solves only when it is asked
+        return pca
+
+    return call
+
+
+def small_fit(make, x):
+    return lambda: make(2).fit(x)
+
+
+def one_row(make, x):
+    pca, row = make(2).fit(x), x[:1]
+    return lambda: (pca.transform(row), pca)[1]
+
+
+def measure(task, library, rows):
+    module, name, options = CLASSES[library]
+    kind = getattr(import_module(module), name)
+    is_small = task in ("small_fit", "one_row")
+    parts = 1 if is_small else PARTS
+    spec = {"files": parts, "rows": rows // parts, "columns": 4 if is_small else COLUMNS}
+    x = np.ascontiguousarray(np.concatenate(list(blocks(**spec))))
+    call = globals()[task](lambda components: kind(components, **options), x)
+
+    tracemalloc.start()  # this call also does any imports that were put off
+    found, allocated = call().explained_variance_, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    calls = 2000 if is_small else 1
+    seconds = timeit.timeit(call, number=calls) / calls
+    error = max(abs(value / true - 1) for value, true in zip(found, true_variances(spec, fill=False), strict=False))
+    return {"seconds": seconds, "allocated": allocated, "error": float(error)}
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(sys.argv[1], sys.argv[2], int(sys.argv[3]))))

@@ -1,0 +1,1 @@
+"""The Python front: a scikit-learn estimator, and `run`."""

@@ -1,0 +1,148 @@
+"""Parquet files, read as the commands read them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+
+from streampca.core.blocks import Block
+from streampca.core.summary import Summary
+from streampca.data import paths
+from streampca.data.catalog import Catalog
+from streampca.data.footers import Footer, read_footers
+from streampca.data.labels import labels_of
+from streampca.data.listing import Listing, list_inputs, locate
+from streampca.data.prepare import Prepared, read_prepared
+from streampca.data.reader import Piece, Reading, Rows
+from streampca.data.scores import Layout
+from streampca.data.storage import Storage
+from streampca.engine import threads
+from streampca.engine.budget import demand_of
+from streampca.engine.runner import Advance, Pass
+from streampca.errors import DataError, GuardError, some
+from streampca.estimator.running import Settings
+from streampca.estimator.source import Fold, RowSource, Rowwise
+from streampca.pipeline import batches, forgetting, passes
+from streampca.pipeline.chunks import ROWS_PER_FEATURE
+from streampca.pipeline.config import Config, running
+from streampca.pipeline.contents import Contents
+from streampca.pipeline.loading import load_config, load_pipeline
+from streampca.pipeline.request import Request
+from streampca.store.state import Member
+
+
+class Files(RowSource):
+    def __init__(self, footers: list[Footer], config: Config, listing: Listing) -> None:
+        self.footers, self.config, self.listing = footers, config, listing
+        self.storage, self.rows = Storage(config.storage_options), sum(footer.rows for footer in footers)
+
+    @classmethod
+    def at(cls, inputs: Sequence[Any], settings: Settings | None) -> "Files":
+        config = load_config(settings)
+        storage = Storage(config.storage_options)
+        listing = list_inputs([paths.absolute(path) for path in inputs], storage)
+        if lacking := listing.absent + listing.empty:
+            raise listing.nothing_at(lacking[0])
+        return cls(list(read_footers(listing.files, storage).values()), config, listing)
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog(self.footers, self.storage)
+
+    def members(self, summary: Summary, pinned: bool) -> tuple[Member, ...]:
+        return tuple(
+            Member(each.file, each.rows, each.digest, form=summary.form, pinned=pinned) for each in self.footers
+        )
+
+    def new_to(self, contents: Contents) -> "Files":
+        """Without the files that a model holds already, or was told to forget. These are named as skipped."""
+        members = contents.members
+        held, skipped = {member.file.fingerprint for member in members}, dict(self.listing.skipped)
+        if (origin := contents.origin) and origin.forgotten:
+            request = Request(load_pipeline(origin.settings), "update", tuple(self.listing.by_input))
+            forgotten = [place for place in origin.forgotten if place not in request.named]
+            skipped |= {file.path: "it was forgotten" for file in forgetting.barred(request, self.listing, forgotten)}
+        skipped |= {file.path: "the model holds it already" for file in self.listing.files if file.fingerprint in held}
+        footers = [footer for footer in self.footers if footer.file.path not in skipped]
+        self._refuse_rewrites(footers, members)
+        return Files(footers, self.config, replace(self.listing, skipped=skipped))
+
+    def _refuse_rewrites(self, new: list[Footer], members: list[Member]) -> None:
+        places = {member.file.real for member in members}
+        doubts = [f"{footer.file.path} has changed" for footer in new if footer.file.real in places]
+        copies = {(footer.digest, footer.file.size): footer.file for footer in new if footer.rows}
+        copied = {member.file: copy for member in members if (copy := copies.get((member.digest, member.file.size)))}
+        present = locate(copied, self.storage)
+        doubts += [f"{old.path} has moved to {new.path}" for old, new in copied.items() if old.real not in present]
+        if doubts:
+            remedy = (
+                "The model still counts the old rows. If these are the same rows, rewritten, `fit` again; if they are "
+                "new rows, give `partial_fit` the table itself, from pyarrow.parquet.read_table."
+            )
+            raise GuardError({"rewrites": f"{some(doubts, 3)}. {remedy}"})
+
+    def fold(self, fold: Fold) -> Any:
+        if fold.weights is not None:
+            raise DataError("For files, `sample_weight` must be the name of a column.")
+        recipe, rows = fold.recipe, self.rows or 0
+        self.catalog.check(recipe)
+        if not (chunks := list(batches.cut(self.footers, recipe.width, ROWS_PER_FEATURE * recipe.width))):
+            return fold.work(iter(()), 1)
+        demand = demand_of(self.footers, recipe, len(chunks), summary_rows=fold.summary_rows, labels=fold.also)
+        reads = [footer.file.path for footer in self.footers]
+        task = Pass("fitting", partial(_fold_chunk, fold), chunks, rows, demand, uses_lapack=True, reads=reads)
+        with running(self.config, use_active_client=True) as runner:
+            return runner.fold(task, fold.combine)
+
+    def map(self, rowwise: Rowwise) -> Any:
+        """A Dask dataframe of the labels and the new columns. Its index numbers the rows."""
+        from streampca.engine import collections
+
+        recipe, catalog = rowwise.recipe, self.catalog
+        catalog.check(recipe)
+        layout = Layout.of(catalog, recipe, rowwise.labels(catalog))
+        labels = pa.schema([*layout.labels, *((key, pa.string()) for key in layout.keys)])
+        if clashes := set(labels.names) & set(rowwise.names):
+            raise DataError(f"The input has a label {min(clashes)!r}, which is also the name of an output column.")
+        pieces = [piece for footer in self.footers for piece in passes.score_pieces(footer, recipe.width) if piece.rows]
+        starts = [0, *accumulate(piece.rows for piece in pieces)]
+        how = Reading(self.storage, threads.block_rows(recipe.width))
+        work = partial(_map_piece, replace(rowwise, container="pandas"), labels, layout.is_single, how)
+        items = list(zip(pieces, starts, strict=False))
+        divisions = [*starts[:-1], starts[-1] - 1] if pieces else None
+        frame = collections.frame_of_items(work, items or [(None, 0)], work((None, 0)), divisions)
+        return frame[rowwise.names[0]] if rowwise.container == "vector" else frame
+
+
+def _fold_chunk(fold: Fold, pieces: Sequence[Piece], how: Reading, advance: Advance) -> Any:
+    return fold.work(_blocks(fold, pieces, how, advance), how.block_rows)
+
+
+def _blocks(fold: Fold, pieces: Sequence[Piece], how: Reading, advance: Advance) -> Iterator[Prepared]:
+    skipped: Counter[str] = Counter()
+    for piece in pieces:
+        for prepared in read_prepared(piece, fold.recipe, how, skipped, fold.also):
+            yield prepared
+            advance(len(prepared.rows))
+    if skipped:
+        rows = Rows(pieces[0].footer, pa.RecordBatch.from_pylist([]), range(0))
+        yield Prepared(rows, Block.empty(fold.recipe.width, skipped), None, False)
+
+
+def _map_piece(rowwise: Rowwise, labels: pa.Schema, single: bool, how: Reading, item: tuple[Piece | None, int]) -> Any:
+    import pandas as pd
+
+    piece, start = item
+    out, kept, done = rowwise.empty(piece.rows if piece else 0, single), [labels.empty_table()], 0
+    for prepared in read_prepared(piece, rowwise.recipe, how, Counter(), labels.names) if piece else ():
+        rowwise.apply(prepared, out[done : (done := done + len(prepared.rows))])
+        kept.append(pa.Table.from_arrays(labels_of(prepared.rows, labels, None), schema=labels))
+    index = pd.RangeIndex(start, start + len(out))
+    # Arrow's own types hold nulls, so that every partition has the same types whatever its values.
+    columns = [pd.arrays.ArrowExtensionArray(column) for column in pa.concat_tables(kept).columns]
+    beside = pd.DataFrame(dict(zip(labels.names, columns, strict=True)), index)
+    return pd.concat([beside, rowwise.contained(out, index)], axis=1) if columns else rowwise.contained(out, index)

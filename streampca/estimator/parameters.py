@@ -1,0 +1,81 @@
+"""The estimator's parameters, and how they become the pipeline's settings."""
+
+import os
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+from streampca.core.model import Options
+from streampca.data.choice import Wishes
+from streampca.data.recipe import Missing
+from streampca.errors import SettingsError
+from streampca.estimator.running import Settings
+
+CHOICES: dict[str, tuple[Any, ...]] = {
+    "whiten": (False, True),
+    "scale": (False, True),
+    "center": (True, False),
+    "missing": ("error", "drop", "mean"),
+    "method": ("auto", "gram", "tsqr", "krylov"),
+}
+
+
+class WrongParameter(SettingsError, ValueError):
+    """Code written for scikit-learn expects a ValueError."""
+
+
+class Parameters:
+    def __init__(
+        self,
+        n_components: float | str | None = None,
+        *,
+        whiten: bool = False,
+        scale: bool = False,
+        center: bool = True,
+        missing: Missing = "error",
+        method: str = "auto",
+        columns: Sequence[str] | None = None,
+        exclude: Sequence[str] | None = None,
+        config: Settings | None = None,
+        copy: bool = True,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_components, self.whiten, self.scale, self.center = n_components, whiten, scale, center
+        self.missing, self.method, self.columns, self.exclude, self.config = missing, method, columns, exclude, config
+        self.copy, self.svd_solver, self.tol, self.iterated_power = copy, svd_solver, tol, iterated_power
+        self.n_oversamples, self.power_iteration_normalizer = n_oversamples, power_iteration_normalizer
+        self.random_state = random_state
+
+    def _options(self, counts: bool) -> Options:
+        """It checks every parameter. scikit-learn's own checking would take a third of a small fit's time."""
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise WrongParameter(f"`{name}` must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        if not isinstance(self.config, str | os.PathLike | Mapping | None):
+            raise WrongParameter("`config` must be the path of a config file, a mapping, or None.")
+        return Options(_components(self.n_components), bool(self.center), bool(self.scale), bool(self.whiten), counts)
+
+    def _wishes(self, weights: str | None = None) -> Wishes:
+        return Wishes(_names(self.columns), _names(self.exclude) or (), weights=weights)
+
+
+def _components(value: Any) -> Any:
+    if value is None or (isinstance(value, str) and value in ("all", "kaiser", "mle")):
+        return value or "all"
+    if isinstance(value, Integral) and int(value) > 0:
+        return int(value)
+    if isinstance(value, Real) and 0 < float(value) <= 1:
+        return float(value)
+    raise WrongParameter(
+        f"`n_components` must be a count of at least 1, a share of the variance such as 0.95, 'mle', 'kaiser' or None, "
+        f"not {value!r}."
+    )
+
+
+def _names(names: Any) -> list[str] | None:
+    return None if names is None else [str(name) for name in ([names] if isinstance(names, str) else names)]

@@ -1,0 +1,317 @@
+"""The estimator."""
+
+import copy
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import get_config
+from sklearn.base import BaseEstimator, TransformerMixin
+
+from streampca.core.factors import Array
+from streampca.core.model import Model, component_names, solve
+from streampca.core.summary import merge
+from streampca.data import choice, paths
+from streampca.data.catalog import Catalog
+from streampca.data.choice import Wishes
+from streampca.data.recipe import Recipe, Source
+from streampca.data.storage import Storage
+from streampca.errors import DataError, SettingsError
+from streampca.estimator import display
+from streampca.estimator.attributes import Fitted
+from streampca.estimator.fit import Fit, grown
+from streampca.estimator.inputs import first_contents, matched, source_of
+from streampca.estimator.likelihood import Gaussian
+from streampca.estimator.parameters import Parameters
+from streampca.estimator.running import Settings
+from streampca.estimator.source import Fold, Rowwise
+from streampca.pipeline import saving
+from streampca.pipeline.contents import Contents, positional
+from streampca.pipeline.loading import load_config
+from streampca.pipeline.settings import Pipeline
+from streampca.store.store import Store
+
+Path = str | os.PathLike[str]
+
+
+class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
+    """Exact principal component analysis of data of any length, in place of scikit-learn's or dask-ml's PCA.
+
+    X may be a Parquet path, folder, glob or URL, or a list of them; a Dask array or dataframe; a NumPy array,
+    memory map or SciPy sparse matrix; a pandas, Polars or Arrow table; or an Arrow batch reader.
+
+    Parameters
+    ----------
+    n_components : int, float, "mle", "kaiser" or None
+        A count, the share of the variance to reach, a rule, or None for min(n_samples, n_features).
+    whiten : bool
+        Give every component's scores a variance of 1.
+    scale : bool
+        Divide each feature by its standard deviation.
+    center : bool
+        Subtract each feature's mean.
+    missing : "error", "drop" or "mean"
+        What to do with a row that holds a null or NaN.
+    method : "auto", "tsqr" or "gram"
+        "gram" never checks its error, and can lose the smallest components of ill-conditioned data.
+    columns, exclude : list of str or None
+        The features of a table, and the columns that are not, as names or shell patterns. By default the
+        features are the numeric columns that are not identifiers.
+    config : path, mapping or None
+        Where to compute: `workers`, `memory`, `scheduler`, `storage_options` and the rest of a config file.
+    copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
+        Accepted so that existing code runs. They have no effect: X is never changed, and the result is exact.
+    """
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fits X alone. `sample_weight` says how many times each row occurs: numbers, or the name of a column."""
+        fit = self._first_fit(X, sample_weight, is_partial=False)
+        fit.model  # noqa: B018  solved now, so that a failure leaves the estimator as it was
+        self._fit = fit
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Adds rows, however few. The result is that of one `fit` on all the rows so far."""
+        if not self.__sklearn_is_fitted__():
+            self._fit = self._first_fit(X, sample_weight, is_partial=True)
+            return self
+        column, weights = (sample_weight, None) if isinstance(sample_weight, str) else (None, sample_weight)
+        fit = self._continued(self._fit.contents)
+        contents, source = fit.contents, source_of(X, self.config)
+        if (column and column != contents.recipe.weights) or (weights is not None and contents.has_relative_weights):
+            held = f"by the column {contents.recipe.weights!r}" if contents.recipe.weights else "by no column"
+            raise SettingsError(f"This model's rows are weighed {held}, and `sample_weight` cannot change that now.")
+        if (recipe := matched(source, contents.recipe, contents.has_names)) is not contents.recipe:
+            contents = contents.named(recipe.sources)
+        fit.contents = grown(contents, source, weights, self.method, is_partial=True)
+        self._fit = fit
+        return self
+
+    def merge(self, other: "PCA") -> Self:
+        """A new estimator, with this one's parameters, that equals a fit on the rows of both."""
+        if not isinstance(other, PCA):
+            raise TypeError(f"Only a streampca.PCA can be merged, not {type(other).__name__}.")
+        merged = copy.copy(self)
+        merged._fit = self._continued(self._state.contents.merged(other._state.contents))
+        merged._fit.seen = other._fit.seen | merged._fit.seen
+        return merged
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        if hasattr(X, "read_next_batch"):
+            raise DataError(
+                "A batch reader can be read only once. Give `fit` and `transform` one each, or X.read_all()."
+            )
+        return self.fit(X, y, sample_weight).transform(X)
+
+    def transform(self, X: Any) -> Any:
+        """The scores. Dask input gives a lazy result of its kind, and a path gives a lazy Dask dataframe."""
+        output = vars(self).get("_sklearn_output_config", {}).get("transform") or get_config()["transform_output"]
+        return self._mapped(X, self._model.scores, self._score_names(), output)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The rows that scores stand for, in the features' own units."""
+        model, source, recipe = self._model, source_of(X, self.config), self._fit.contents.recipe
+        spellings = self._score_names(), component_names(model.components)
+        known = source.catalog.entries.keys() if source.has_names else set[str]()
+        names = next((each for each in spellings if known >= set(each)), None)
+        scores = Recipe(tuple(map(Source, names)) if names else positional(model.components), missing="drop")
+        rowwise = Rowwise(matched(source, scores, bool(names)), partial(_reconstructed, model, recipe), recipe.names)
+        return source.map(replace(rowwise, labels=partial(_labels, rowwise.recipe, Wishes(), None)))
+
+    def score_samples(self, X: Any) -> Any:
+        """The log-likelihood of each row under probabilistic PCA."""
+        return self._mapped(X, self._gaussian().log_density, ["log_likelihood"], "vector")
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`, over the rows that have one."""
+        work, source, contents = partial(_likelihood, self._gaussian()), source_of(X, self.config), self._fit.contents
+        recipe = matched(source, contents.recipe_for_new_rows, contents.has_names)
+        total, rows = source.fold(Fold(recipe, work, sum))
+        if not rows:
+            raise DataError("X has no usable row to score.")
+        return float(total / rows)
+
+    def get_covariance(self) -> Array:
+        """The features' covariance under probabilistic PCA."""
+        return self._gaussian().covariance()
+
+    def get_precision(self) -> Array:
+        """The inverse of `get_covariance`."""
+        return self._gaussian().precision()
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        if input_features is not None:
+            if hasattr(self, "feature_names_in_") and not np.array_equal(input_features, self.feature_names_in_):
+                # In a pipeline, the step before names every column that it passed on, labels too.
+                if not set(self._fit.contents.recipe.columns) <= set(input_features):
+                    raise DataError("input_features is not equal to feature_names_in_.")
+            elif len(input_features) != self.n_features_in_:
+                raise DataError(f"input_features should have length equal to the features, {self.n_features_in_}.")
+        return np.array(self._score_names(), object)
+
+    def set_output(self, *, transform: Literal["default", "pandas", "polars"] | None = None) -> Self:
+        """What `transform` returns. Lazy results stay lazy: with "pandas", a Dask array gives a Dask dataframe."""
+        if transform not in (None, "default", "pandas", "polars"):
+            raise SettingsError(f"`transform` must be 'default', 'pandas' or 'polars', not {transform!r}.")
+        if transform:
+            self._sklearn_output_config = {"transform": transform}  # the name under which `clone` copies it
+        return self
+
+    def figure(self, name: str, X: Any = None, *, color: Any = None, label: Any = None, **options: Any) -> Any:
+        """One of the report's figures, for Plotly. Those that show rows draw a sample of X.
+
+        `color` and `label` name a column of X, or hold a value for each of its rows.
+        """
+        self._model  # noqa: B018
+        return display.figure(self._fit, name, None if X is None else source_of(X, self.config), color, label, options)
+
+    def save(self, store: Path, *, features: str | Sequence[str] | None = None, accept: bool = False) -> int:
+        """Publishes the model as a store's next version, and returns its number. Earlier versions stay.
+
+        `features` names the features of a model that was fitted on arrays: a column for each, or one vector
+        column. `accept` saves although the store has gained a version since this model was loaded or saved.
+        """
+        fit, target = self._state, _store(store, self.config)
+        head = target.log.head()
+        if head and head.version.folder in fit.saved_to and features is None:
+            return head.version.number
+        # One row gives no model, but is worth keeping: twice over, it has its own mean and no variance.
+        is_waiting = fit.contents.total.rows == 1 and fit.samples <= 1
+        model = solve(merge([fit.contents.total] * 2), replace(fit.options, counts=False)) if is_waiting else fit.model
+        contents = fit.contents if features is None else _named(fit.contents, features)
+        after = None if accept else fit.seen.get(target.path)
+        version = saving.save(target, contents, model, fit.options, fit.method, after).version
+        fit.seen, fit.saved_to = fit.seen | {target.path: version.folder}, fit.saved_to | {version.folder}
+        return version.number
+
+    def _first_fit(self, data: Any, sample_weight: Any, is_partial: bool) -> Fit:
+        options = self._options(counts=True)
+        column, weights = (sample_weight, None) if isinstance(sample_weight, str) else (None, sample_weight)
+        source = source_of(data, self.config)
+        contents = first_contents(source, self._wishes(column), self.missing)
+        if isinstance(options.components, int) and options.components > (width := contents.recipe.width):
+            raise DataError(f"n_components={options.components} must be between 1 and n_features={width}.")
+        return Fit(grown(contents, source, weights, self.method, is_partial), options, self.method, self.config)
+
+    def _continued(self, contents: Contents) -> Fit:
+        """For more rows. The model takes the parameters as they are now, but the rows so far were read already."""
+        contents.require_summary()
+        before, options = self._fit, self._options(self._fit.options.counts)
+        wishes, chosen = self._wishes(), contents.wishes
+        if (self.missing, wishes.columns, list(wishes.exclude)) != (
+            contents.recipe.missing,
+            chosen.columns,
+            list(chosen.exclude),
+        ):
+            raise SettingsError(
+                "`missing`, `columns` and `exclude` cannot change once rows are fitted. Call `fit` again."
+            )
+        refit = contents.origin.settings["refit"] if contents.origin else {}
+        if ageing := next((name for name in ("window", "half_life") if refit.get(name)), None):
+            raise SettingsError(
+                f"This model has a `{ageing}`, so new rows change what the old ones count for. Add them to its store, "
+                "with `streampca.run` or `streampca update`."
+            )
+        return Fit(contents, options, self.method, self.config, before.loaded, seen=before.seen)
+
+    def _score_names(self) -> list[str]:
+        return [f"pca{index}" for index in range(self._model.components)]
+
+    def _gaussian(self) -> Gaussian:
+        return Gaussian.of(self._model, self.noise_variance_)
+
+    def _mapped(self, data: Any, function: Callable[[Any, bool], Any], names: list[str], container: str) -> Any:
+        source, contents = source_of(data, self.config), self._fit.contents
+        recipe = matched(source, contents.recipe_for_new_rows, contents.has_names)
+        is_chosen = contents.origin and contents.origin.settings["input"]["keep"] is not None
+        labels = partial(_labels, recipe, contents.wishes, contents.labels if is_chosen else None)
+        return source.map(Rowwise(recipe, function, names, container, labels))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.missing != "error"
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.__sklearn_is_fitted__():  # so that a pickle holds a summary, not the last few rows
+            self._fit.contents = self._fit.contents.settled()
+        return dict(super().__getstate__())
+
+    def _repr_html_(self) -> str:
+        return display.html(repr(self), self._fit) if hasattr(self, "n_components_") else super()._repr_html_inner()
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self)} | (
+            {"text/html": self._repr_html_()} if get_config()["display"] != "text" else {}
+        )
+
+
+def load(store: Path, version: int | None = None, *, config: Settings | None = None) -> PCA:
+    """The estimator of a store's current version, or of an earlier one, whether Python or a command made it."""
+    source = _store(store, config)
+    head = source.head()
+    snapshot = source.open(version, head)
+    pipeline, contents = Pipeline.model_validate(snapshot.state.settings), saving.contents_of(snapshot)
+    model, components = pipeline.model, pipeline.model.components
+    pca = PCA(
+        min(components, contents.recipe.width)
+        if isinstance(components, int)
+        else None
+        if components == "all"
+        else components,
+        whiten=model.whiten,
+        scale=model.scale,
+        center=model.center,
+        missing=pipeline.input.missing,
+        method=model.method,
+        columns=pipeline.input.columns,
+        exclude=pipeline.input.exclude or None,
+        config=config,
+    )
+    options = pca._options(counts=not contents.has_relative_weights)
+    seen, saved_to = {source.path: head.version.folder}, {snapshot.version.folder}
+    pca._fit = Fit(contents, options, model.method, config, snapshot.model, True, seen, saved_to)
+    return pca
+
+
+def _store(path: Path, config: Settings | None) -> Store:
+    return Store(paths.absolute(path), Storage(load_config(config).storage_options))
+
+
+def _named(contents: Contents, features: str | Sequence[str]) -> Contents:
+    width = contents.recipe.width
+    if contents.has_names:
+        raise SettingsError("This model's features have names already, so `features` cannot give them any.")
+    sources = (
+        (Source(features, length=width),)
+        if isinstance(features, str)
+        else tuple(Source(str(name)) for name in features)
+    )
+    if not isinstance(features, str) and not len(sources) == len(set(sources)) == width:
+        raise SettingsError(f"`features` must be {width:,} different names, or the name of one vector column.")
+    return contents.named(sources)
+
+
+def _labels(recipe: Recipe, wishes: Wishes, kept: Sequence[str] | None, catalog: Catalog) -> list[str]:
+    if kept is not None:  # new data need not have every column that the fit kept
+        return [name for name in kept if name in catalog.entries]
+    return choice.choose_labels(catalog, recipe.sources, wishes, None)
+
+
+def _reconstructed(model: Model, recipe: Recipe, scores: NDArray[Any], gaps: bool) -> Array:
+    rows = model.reconstruct(scores)
+    for step, undo in (("log", np.exp), ("log1p", np.expm1)):
+        if logged := [place for place, feature in enumerate(recipe.features) if feature.step == step]:
+            rows[:, logged] = undo(rows[:, logged])
+    return rows
+
+
+def _likelihood(gaussian: Gaussian, blocks: Any, block_rows: int) -> Array:
+    """Its sum over the rows, and their number."""
+    each = (gaussian.log_density(prepared.block.values, prepared.has_gaps) for prepared in blocks)
+    return sum((np.array([values.sum(), len(values)]) for values in each), np.zeros(2))

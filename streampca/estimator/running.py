@@ -1,0 +1,32 @@
+"""`streampca run`, as a function."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from streampca.pipeline import refit
+from streampca.pipeline.config import running
+from streampca.pipeline.loading import load_config, load_pipeline
+from streampca.pipeline.request import Request
+from streampca.pipeline.result import Result
+
+Settings = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def run(
+    pipeline: Settings,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    config: Settings | None = None,
+    dry_run: bool = False,
+    full_refresh: bool = False,
+    accept: bool = False,
+) -> Result:
+    """Brings a store up to date with a pipeline, and returns what `--json` prints.
+
+    `pipeline` and `config` are YAML files or mappings. `overrides` are settings by dotted name, such as
+    `{"model.components": 5}`. It computes on the active Dask client, unless the config names a cluster.
+    """
+    request = Request(load_pipeline(pipeline, overrides or {}), full_refresh=full_refresh, accept=accept)
+    with running(load_config(config), use_active_client=True) as runner:
+        return refit.run(request, runner, dry_run)
