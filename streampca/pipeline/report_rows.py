@@ -39,7 +39,6 @@ class Sampling:
     features: Places
     labels: pa.Schema
     asked_for: frozenset[str]  # labels to keep however many values they have
-    label: str | None  # names the worst rows
     outliers: Outliers | None
 
 
@@ -114,27 +113,33 @@ def _read_block(sampling: Sampling, prepared: Prepared, schema: pa.Schema, first
         sample = Sample.of(sampling.model, values[picked], table, sampling.outliers, sampling.features)
         haul.samples.append((tickets[picked], sample))
     if (limits := sampling.outliers) and len(numbers):
-        scores, found = limits.score(values, prepared.has_gaps)
-        flagged = np.flatnonzero(found.outlier)
-        oddness = np.maximum(found.t2[flagged] / limits.t2_limit, found.q[flagged] / (limits.q_limit or np.inf))
-        worst = largest(oddness, WORST_ROWS)
-        names = label_texts(labels[sampling.label].take(flagged[worst])) if sampling.label else [None] * len(worst)
-        file = prepared.rows.footer.file
-        haul.flagged = len(flagged)
-        haul.worst = [
-            OddRow(
-                oddness[at],
-                found.t2[row],
-                found.q[row],
-                scores[row, 0],
-                found.blame[at].tolist(),
-                file.path,
-                int(numbers[row]) + 1,
-                name,
-            )
-            for at, row, name in zip(worst, flagged[worst], names, strict=True)
-        ]
+        haul.flagged, haul.worst = _odd_rows(limits, prepared, numbers, labels)
     return haul
+
+
+def _odd_rows(
+    limits: Outliers, prepared: Prepared, numbers: NDArray[np.int64], labels: dict[str, pa.Array]
+) -> tuple[int, list[OddRow]]:
+    """How many of a block's rows are outliers, and the worst of them."""
+    scores, found = limits.score(prepared.block.values, prepared.has_gaps)
+    flagged = np.flatnonzero(found.outlier)
+    oddness = np.maximum(found.t2[flagged] / limits.t2_limit, found.q[flagged] / (limits.q_limit or np.inf))
+    worst = largest(oddness, WORST_ROWS)
+    rows, path = flagged[worst], prepared.rows.footer.file.path
+    texts = {name: label_texts(array.take(rows)) for name, array in labels.items()}
+    return len(flagged), [
+        OddRow(
+            oddness=oddness[at],
+            t2=found.t2[row],
+            q=found.q[row],
+            score=scores[row, 0],
+            blame=found.blame[at].tolist(),
+            file=path,
+            number=int(numbers[row]) + 1,
+            labels={name: values[place] for name, values in texts.items()},
+        )
+        for place, (at, row) in enumerate(zip(worst, rows, strict=True))
+    ]
 
 
 def _tickets(places: NDArray[np.int64]) -> Tickets:

@@ -31,6 +31,7 @@ MOST_SUMMARY_FEATURES = 2_000  # above this, loading the summary would cost more
 MOST_VERSIONS = 100
 MOST_LABELS = 20
 MOST_DEFAULT_GROUPS = 12
+WIDER = {pa.string_view(): pa.large_string(), pa.float16(): pa.float32()}  # Arrow cannot count the values of these
 
 
 def write_report(
@@ -120,9 +121,7 @@ def _with_rows(
         del asked["--color"]
     asked_for = [_checked(name, flag, catalog) for flag, name in asked.items() if name is not None]
     usable = {name: type for name in [*asked_for, *snapshot.state.labels] if (type := _label_type(catalog, name))}
-    sampling = Sampling(
-        findings.model, recipe, features, pa.schema(usable), frozenset(asked_for), label, findings.outliers
-    )
+    sampling = Sampling(findings.model, recipe, features, pa.schema(usable), frozenset(asked_for), findings.outliers)
     sample, haul = draw(sampling, footers, expected, runner)
     if not sample:
         return findings
@@ -158,7 +157,7 @@ def _label_type(catalog: Catalog, name: str) -> pa.DataType | None:
     if not entry or entry.kind not in (Kind.NUMBER, Kind.TEXT, Kind.TIME):
         return None
     type = types.plain(common_type([*entry.types, *[pa.string()] * entry.is_key]))
-    return None if pa.types.is_nested(type) else {pa.string_view(): pa.large_string()}.get(type, type)
+    return None if pa.types.is_nested(type) else WIDER.get(type, type)
 
 
 def _short_path(path: str, few_valued: Collection[str]) -> str:

@@ -62,13 +62,14 @@ def colouring(findings: Findings, name: str | None) -> Colouring:
 
 
 def label_texts(array: pa.Array) -> list[str]:
-    """Each value as a person would write it."""
+    """Each value as a person would write it. Arrow does the writing: Python's dates have a narrower range."""
     array = types.decoded(array)
-    if pa.types.is_timestamp(array.type):  # Python has no nanoseconds
-        array = array.cast(pa.timestamp("us", array.type.tz), safe=False)
-    elif pa.types.is_floating(array.type):
-        array = types.floats(array).cast(pa.string())
-    return [MISSING if v is None else v.hex() if isinstance(v, bytes) else str(v) for v in array.to_pylist()]
+    if pa.types.is_fixed_size_binary(array.type):  # a UUID
+        return [MISSING if value is None else value.hex() for value in array.to_pylist()]
+    texts = array.cast(pa.large_string())
+    if pa.types.is_temporal(array.type):
+        texts = pc.replace_substring_regex(texts, r"\.0+($|[Z+-])", r"\1")
+    return [value.decode(errors="replace") for value in texts.fill_null(MISSING).cast(pa.large_binary()).to_pylist()]
 
 
 def hover_texts(findings: Findings) -> list[str] | None:

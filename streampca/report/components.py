@@ -10,7 +10,7 @@ from streampca.report.style import BLUE, FAINT, INK, MUTED, ORANGE, Spec, line, 
 
 MOST_BARS = 20
 MOST_ARROWS = 16
-FEW_ARROWS = 10  # of many features, whose strongest tend to point the same way
+DIRECTIONS = np.exp(2j * np.pi * np.arange(12) / 12).view(float).reshape(-1, 2)
 MOST_WRITTEN_CELLS = 16  # along one side of a heatmap
 
 
@@ -26,7 +26,14 @@ def scree(findings: Findings) -> Spec:
         if len(numbers[part])
     ]
     total = line(numbers, ratios.cumsum(), ORANGE, name="cumulative", hovertemplate=f"Up to {hover}")
-    chosen = {"x": kept + 0.5, "y": 0.5, "yref": "paper", "xanchor": "right", "text": f"k = {kept}", "bgcolor": "white"}
+    chosen = {
+        "x": kept + 0.5,
+        "y": 0.5,
+        "yref": "paper",
+        "xanchor": "right",
+        "text": f"<b>k = {kept}</b>",
+        "bgcolor": "white",
+    }
     layout = {
         "height": 380,
         "barmode": "overlay",
@@ -48,7 +55,8 @@ def loadings(findings: Findings, component: int = 1) -> Spec:
     ]
     bars = {"type": "bar", "orientation": "h", "x": values, "hovertext": details, "hoverinfo": "text"}
     layout = {
-        "height": max(90 + 24 * len(features), 220),
+        "height": min(160 + 40 * len(features), 520),
+        "meta": {"phone_height": 120 + 22 * len(features)},
         "xaxis": titled(f"Loading on {style.component_title(findings, component)}"),
         "yaxis": named_axis(names, autorange="reversed"),
     }
@@ -83,18 +91,21 @@ def heatmap(values: Array, rows: list[str], columns: list[str], limit: float, na
     cells = {"type": "heatmap", "z": values, "zmin": -limit, "zmax": limit, "colorscale": style.DIVERGING}
     cells |= {"xgap": 1, "ygap": 1, "hovertemplate": "%{y}<br>%{x}<br>%{z:.3f}<extra></extra>"}
     if len(columns) <= (5 if narrow else MOST_WRITTEN_CELLS):
-        cells |= {"texttemplate": "%{z:.2f}" if limit < 10 else "%{z:.3~s}", "textfont": {"size": 11}}
+        cells |= {"texttemplate": "%{z:.2f}" if limit < 10 else "%{z:.3~s}", "textfont": {"size": 11, "color": INK}}
     cells["colorbar"] = {"thickness": 8, "outlinewidth": 0, "xpad": 4, "tickfont": {"size": 10, "color": MUTED}}
     layout = {"xaxis": named_axis(columns), "yaxis": named_axis(rows, autorange="reversed")}
     return {"data": [cells | {"showscale": "texttemplate" not in cells}], "layout": layout}
 
 
 def plane(findings: Findings, x: int, y: int) -> tuple[Array, list[str]]:
-    """The features that two components show best: their correlations with both, and their names."""
+    """Some features' correlations with two components, and their names, the longest first.
+
+    Of many features, the longest would all point one way: so each direction picks the one that reaches furthest.
+    """
     ties = findings.ties[:, [x - 1, y - 1]]
-    lengths = np.hypot(*ties.T)
-    features = largest(lengths, MOST_ARROWS if len(ties) <= MOST_ARROWS else FEW_ARROWS)
-    features = features[lengths[features] > 0]
+    features = np.arange(len(ties)) if len(ties) <= MOST_ARROWS else np.unique((DIRECTIONS @ ties.T).argmax(axis=1))
+    features = features[ties[features].any(axis=1)]
+    features = features[largest(np.hypot(*ties[features].T), MOST_ARROWS)]
     return ties[features], [findings.names[feature] for feature in features]
 
 

@@ -11,7 +11,7 @@ from streampca.report.style import BLUE, INK, MUTED, ORANGE, Spec, line, text, t
 GRID_POINTS = 120
 PAIRED_FEATURES = 5
 PANEL_HEIGHT = 112
-SKEWED = 1.5
+SKEWED = 1
 _HIDDEN = {"visible": False, "fixedrange": True}
 
 
@@ -53,7 +53,7 @@ def suits_log(values: Array) -> bool:
     """Positive values with a long right tail, which a logarithm shortens."""
     if values.min() <= 0 or values.max() < 10 * values.min():
         return False
-    return _skew(values) > max(SKEWED, 2 * abs(_skew(np.log(values))))
+    return _skew(values) > max(SKEWED, 1.5 * abs(_skew(np.log(values))))
 
 
 def _skew(values: Array) -> float:
@@ -88,17 +88,19 @@ def pairs(findings: Findings, narrow: bool = False) -> Spec:
     numbers = ["", *map(str, range(2, 2 * size + 1))]
     for row, feature in enumerate(features):
         values, name = sample.column(feature), text(findings.names[feature], 14 if narrow else 20)
-        across, down = [(row + 0.03) / size, (row + 0.97) / size], [1 - (row + 0.97) / size, 1 - (row + 0.03) / size]
-        side = titled(name, nticks=4, zeroline=False, showline=True, linecolor="#d9dee5")
+        across, down = [(row + 0.05) / size, (row + 0.95) / size], [1 - (row + 0.95) / size, 1 - (row + 0.05) / size]
+        side = titled(name, nticks=3 if narrow else 4, zeroline=False, showline=True, linecolor="#d9dee5")
         side["title"]["font"] = {"size": 11}
         layout[f"xaxis{numbers[row]}"] = side | {"domain": across, "anchor": "free", "position": 0, "tickangle": 0}
         layout[f"yaxis{numbers[row]}"] = side | {"domain": down, "anchor": "x"}
-        layout[f"yaxis{numbers[size + row]}"] = {"domain": down, "range": [0, 1.1]} | _HIDDEN
+        layout[f"yaxis{numbers[size + row]}"] = {"domain": down, "range": [0, 1.3]} | _HIDDEN
         if len(known := values[np.isfinite(values)]):
             on: Spec = {"xaxis": f"x{numbers[row]}", "yaxis": f"y{numbers[size + row]}", "showlegend": False}
             traces.append(
                 line(*_smoothed(known), MUTED, 1, fill="tozeroy", fillcolor="#e9ecf0", hoverinfo="skip", **on)
             )
+        corner = {"xref": "paper", "yref": "paper", "x": across[1], "y": down[1], "xanchor": "right", "yanchor": "top"}
+        layout["annotations"].append(corner | {"text": f"<b>{name}</b>", "bgcolor": "rgba(255,255,255,0.7)"})
         for column, other in enumerate(features[:row]):
             on = {"xaxis": f"x{numbers[column]}", "yaxis": f"y{numbers[row]}", "showlegend": row == 1}
             traces.append(points(findings, sample.column(other), values, size=0.65) | on)
@@ -121,6 +123,6 @@ def correlations(findings: Findings, narrow: bool = False) -> Spec:
     order = leaves_list(linkage(distances, "average", optimal_ordering=True))
     names = [findings.names[feature] for feature in findings.varying[order]]
     figure = heatmap(values[np.ix_(order, order)], names, names, 1, narrow)
-    figure["layout"]["xaxis"]["tickangle"] = -90 if narrow or len(names) > 20 else -40 if len(names) > 5 else "auto"
+    figure["layout"]["xaxis"]["tickangle"] = -90 if narrow or len(names) > 20 else -40 if len(names) > 5 else None
     figure["layout"]["height"] = min(160 + (16 if narrow else 34) * max(len(names), 6), 780)
     return figure

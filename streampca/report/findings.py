@@ -10,13 +10,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streampca.core import diagnostics
+from streampca.core.blocks import Block
 from streampca.core.factors import Array
 from streampca.core.model import Model
 from streampca.core.outliers import Outliers
 from streampca.core.summary import Summary
 
 SAMPLE_ROWS = 10_000
-SHOWN_FEATURES = 40  # in tables and heatmaps
+SHOWN_FEATURES = 30  # in tables and heatmaps
 PLOTTED_FEATURES = 16  # whose sampled values a page holds
 PLOTTED_COMPONENTS = 10  # whose sampled scores a page holds
 RANKING_COMPONENTS = 5
@@ -74,17 +75,17 @@ class Sample:
     def of(
         cls,
         model: Model,
-        values: NDArray[Any],
+        values: Any,
         labels: pa.Table | None = None,
         outliers: Outliers | None = None,
         features: Places | None = None,
     ) -> "Sample":
-        """From rows × all the features."""
+        """From rows × all the features, as an array or a CSR matrix."""
         features = strongest(model) if features is None else features
         scores, found = outliers.score(values, gaps=True) if outliers else (model.scores(values, gaps=True), None)
         return cls(
             scores[:, :PLOTTED_COMPONENTS].copy(),
-            values[:, features].astype(np.float64),
+            np.vstack([part.values for part in Block(values[:, features]).dense()], dtype=np.float64),
             features,
             pa.table({}) if labels is None else labels,
             *((found.t2, found.q) if found else ()),
@@ -106,7 +107,14 @@ class OddRow:
     blame: list[int]
     file: str
     number: int  # in its file, from 1
-    label: str | None
+    labels: dict[str, str]
+
+    @property
+    def place(self) -> str:
+        return f"row {self.number:,} of {self.file}"
+
+    def name(self, label: str | None) -> str:
+        return self.place if label is None else self.labels[label]
 
 
 @dataclass(frozen=True)

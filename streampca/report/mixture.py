@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from streampca.core.factors import Array
 
-RUNS = 400  # neighbouring scores move between groups together, which makes a step cost the same for any sample
+RUNS = 200  # neighbouring scores move between groups together, which makes a step cost the same for any sample
 STARTS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])  # the share of the rows first put in the lower group
 MOST_STEPS = 300
 LEAST_VARIANCE = 1e-3  # as a share of the whole, or a Gaussian would collapse onto one repeated value
 LEAST_SHARE = 0.02
-DEEP_DIP = 0.75  # of the lower peak
+DEEP_DIP = 0.6  # of the lower peak
+SURE_DIP = 3.5  # standard errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,14 +21,15 @@ class Mixture:
     shares: Array  # each of these is for the lower group, then the higher
     means: Array
     sdevs: Array
-    evidence: float  # the BIC of one Gaussian less that of two
+    is_split: bool  # whether they are two real groups
 
     @classmethod
     def of(cls, scores: Array) -> "Mixture":
         """Expectation-maximisation from several splits at once; the likeliest wins."""
         centre, spread = scores.mean(), scores.std() or 1.0
         ordered = np.sort(scores - centre) / spread
-        edges = np.unique(np.linspace(0, len(ordered), RUNS + 1).astype(int))
+        by_value = np.searchsorted(ordered, np.linspace(ordered[0], ordered[-1], RUNS))  # so that no run spans a gap
+        edges = np.union1d(np.linspace(0, len(ordered), RUNS + 1).astype(int), by_value)
         sizes = np.diff(edges)
         first, second = (np.add.reduceat(ordered**power, edges[:-1]) / sizes for power in (1, 2))
         is_lower = edges[:-1] < STARTS[:, None] * len(ordered)
@@ -50,7 +52,7 @@ class Mixture:
             counts[order, best] / len(ordered),
             centre + spread * means[order, best],
             spread * np.sqrt(variances[order, best]),
-            float(2 * likelihood[best] + len(ordered) - 3 * np.log(len(ordered))),
+            bool(counts[:, best].min() > LEAST_SHARE * len(ordered)) and _has_dip(ordered, *means[order, best]),
         )
 
     def _logs(self, at: Array) -> Array:
@@ -64,9 +66,10 @@ class Mixture:
     def groups(self, scores: Array) -> NDArray[np.intp]:
         return self._logs(scores).argmax(axis=0)
 
-    @property
-    def is_split(self) -> bool:
-        """Whether there are two real groups. Two Gaussians also fit one skewed heap better, but leave no dip."""
-        curve = self.densities(np.linspace(self.means[0], self.means[1], 100)).sum(axis=0)
-        lower_peak = np.minimum(np.maximum.accumulate(curve), np.maximum.accumulate(curve[::-1])[::-1])
-        return bool(self.evidence > 10 and self.shares.min() > LEAST_SHARE and (curve < DEEP_DIP * lower_peak).any())
+
+def _has_dip(ordered: Array, low: float, high: float) -> bool:
+    """Whether the rows themselves thin out between two means: two Gaussians also fit a flat or skewed heap better."""
+    at, reach = np.linspace(low, high, 25), (high - low) / 6
+    near = np.searchsorted(ordered, at + reach) - np.searchsorted(ordered, at - reach)
+    peak = np.minimum(np.maximum.accumulate(near), np.maximum.accumulate(near[::-1])[::-1])
+    return bool(((near < DEEP_DIP * peak) & (peak - near > SURE_DIP * np.sqrt(peak + near))).any())

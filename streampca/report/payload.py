@@ -28,12 +28,15 @@ def encode(document: dict[str, Any]) -> str:
 
 
 def _packed(array: NDArray[Any]) -> dict[str, Any]:
-    type = "u1" if array.dtype == np.uint8 else "f4" if _suits_single(array) else "f8"
-    return {"type": type, "shape": array.shape, "bytes": base64.b64encode(array.astype(f"<{type}").tobytes()).decode()}
-
-
-def _suits_single(array: NDArray[Any]) -> bool:
-    """Not if the values differ only in digits that float32 lacks, or are out of its range."""
+    """As origin + unit × a byte or a float32."""
     known = array[np.isfinite(array)]
+    origin, unit = (0, 1) if array.dtype == np.uint8 or _suits_single(known) else (known.min(), np.ptp(known) or 1)
+    type = "u1" if array.dtype == np.uint8 else "f4"
+    content = base64.b64encode(((array - origin) / unit).astype(f"<{type}").tobytes()).decode()
+    return {"type": type, "shape": array.shape, "origin": float(origin), "unit": float(unit), "bytes": content}
+
+
+def _suits_single(known: NDArray[Any]) -> bool:
+    """Not if the values differ only in digits that float32 lacks, or are out of its range."""
     size = np.abs(known).max(initial=0)
     return not size or bool(1e-30 < size < 1e30 and np.ptp(known) > 1e-3 * size)

@@ -67,17 +67,20 @@ def scores_3d(findings: Findings) -> Spec:
 
 
 def axes(findings: Findings) -> Spec:
-    """Three features, or two, with the principal axes drawn to two standard deviations either side of the centre."""
+    """Three features, or two, with the principal axes through them: thick for two standard deviations, then thin."""
     model, features = findings.model, findings.plotted(3)
     is_flat = len(features) == 2
-    cloud = points(findings, *map(findings.drawn.column, features), size=1 if is_flat else 0.55)
+    cloud = points(findings, *map(findings.drawn.column, features), size=1 if is_flat else 0.5)
     centre, traces = model.mean[features] * model.centred, [cloud]
-    for index in range(min(findings.rank, len(features))):
-        reach = 2 * np.sqrt(model.variances[index]) * model.axes[features, index] * model.scales[features]
-        ends = dict(zip("xyz", np.column_stack([centre - reach, centre + reach]).tolist(), strict=False))
-        shaft = line(None, None, AXIS_COLOURS[index], 2.5 if is_flat else 6, hoverinfo="skip", showlegend=False) | ends
-        name = {"mode": "lines+text", "text": ["", f"PC{index + 1}"], "textposition": "top center"}
-        traces.append(shaft | name | {"type": cloud["type"], "textfont": {"color": AXIS_COLOURS[index], "size": 13}})
+    edge = np.sqrt(2 * np.log(len(findings.drawn) + 1))  # about as many deviations as the furthest row lies out
+    for index, colour in enumerate(AXIS_COLOURS[: min(findings.rank, len(features))]):
+        step = np.sqrt(model.variances[index]) * model.axes[features, index] * model.scales[features]
+        clear = edge / (np.linalg.norm(step / model.spread[features]) or 1)
+        for reach, width, name in ((2, 3, ""), (max(clear, 2), 1, f"PC{index + 1}")):
+            ends = dict(zip("xyz", (centre + np.outer([-reach, reach], step)).T.tolist(), strict=False))
+            shaft = line(None, None, colour, width * (1 if is_flat else 2.5), hoverinfo="skip", showlegend=False) | ends
+            words = {"text": ["", name], "textposition": "top center", "textfont": {"color": colour, "size": 13}}
+            traces.append(shaft | words | {"type": cloud["type"], "mode": "lines+text"})
     names = [findings.names[feature] for feature in features]
     if is_flat:
         sides = {axis: titled(text(name, 40)) for axis, name in zip(("xaxis", "yaxis"), names, strict=True)}
@@ -90,7 +93,7 @@ def _scene(titles: list[str]) -> Spec:
     camera = {"eye": {"x": 1.35, "y": -1.75, "z": 0.75}, "center": {"x": 0, "y": 0, "z": -0.15}}
     return {
         "height": 500,
-        "meta": {"phone_height": 420},
+        "meta": {"phone_height": 370},
         "margin": {"l": 0, "r": 0, "b": 0},
         "scene": scene | {"aspectmode": "cube", "camera": camera},
     }
@@ -109,9 +112,8 @@ def density(findings: Findings, component: int = 1) -> Spec:
     at = np.linspace(edges[0] - 2 * width, edges[-1] + 2 * width, CURVE_POINTS)
     lower, higher = mixture.densities(at)
     traces += [
-        line(at, lower, INK, 1.2, "dot", name="lower group", hoverinfo="name"),
-        line(at, higher, INK, 1.2, "dash", name="higher group", hoverinfo="name"),
-        line(at, lower + higher, INK, name="mixture", hoverinfo="name"),
+        line(at, curve, INK, thickness, dash, showlegend=False, hoverinfo="skip")
+        for curve, thickness, dash in ((lower, 1.2, "dot"), (higher, 1.2, "dot"), (lower + higher, 2, "solid"))
     ]
     layout = {"height": 400, "barmode": "stack", "bargap": 0.04, "legend": {"traceorder": "normal"}}
     sides = {"xaxis": titled(component_title(findings, component), zeroline=False), "yaxis": titled("Density")}
@@ -165,7 +167,11 @@ def outliers(findings: Findings) -> Spec:
             layout[f"{axis}axis"]["range"] = [-0.02 * top, 1.08 * top]
         layout["shapes"] += [style.rule(axis, limit, RED)] * bool(limit)
         places.append(np.log10(np.maximum(extremes, bottom)) if is_log else extremes)  # as annotations are placed
-    layout["annotations"] = [tag(x, y, str(rank), RED) for rank, (x, y) in enumerate(zip(*places, strict=True), 1)]
+    layout["annotations"] = [
+        tag(x, y, str(rank), RED) | {"borderpad": 3} for rank, (x, y) in enumerate(zip(*places, strict=True), 1)
+    ]
+    names = [row.name(findings.label) for row in worst]
     rings = {"type": "scatter", "mode": "markers", "x": sides[0][2], "y": sides[1][2], "showlegend": False}
-    rings |= {"marker": {"symbol": "circle-open", "size": 11, "color": RED}, "hoverinfo": "x+y"}
+    rings |= {"marker": {"symbol": "circle-open", "size": 11, "color": RED}, "text": [text(name, 60) for name in names]}
+    rings["hovertemplate"] = "<b>%{text}</b><br>%{x:.5~g}, %{y:.5~g}<extra></extra>"
     return {"data": [points(findings, sides[0][1], sides[1][1]), rings], "layout": layout}

@@ -4,18 +4,26 @@ import numpy as np
 
 from streampca.errors import count
 from streampca.report.findings import Findings, largest
-from streampca.report.rows import cross_table, mixture_of
+from streampca.report.rows import cross_table, grouping, mixture_of
 from streampca.report.style import percent, shortened
 
 TOLD_COMPONENTS = 2
 TOLD_FEATURES = 4
 DIFFUSE = 0.2  # of a component, below which its strongest features say little about it
 AGREEMENT = 0.8
+SEPARATED = 0.2
+LEAST_GROUP_ROWS = 10  # on average; smaller groups differ by chance
 
 
 def story(findings: Findings) -> list[str]:
     meanings = [_meaning(findings, index) for index in range(min(findings.rank, TOLD_COMPONENTS))]
-    told = [_size(findings), *meanings, _groups(findings), _odd_rows(findings), _change(findings)]
+    told = [
+        _size(findings),
+        *meanings,
+        _groups(findings) or _separation(findings),
+        _odd_rows(findings),
+        _change(findings),
+    ]
     return [sentence for sentence in told if sentence]
 
 
@@ -31,15 +39,18 @@ def needed(findings: Findings, share: float) -> int | None:
 
 
 def _size(findings: Findings) -> str:
-    kept, ratios = findings.model.components, findings.model.ratios
-    subject = "One component holds" if kept == 1 else f"{kept:,} components hold"
-    data = f"{count(len(findings.names), 'feature')} over {count(findings.rows, 'row')}"
-    sentence = f"{subject} {percent(min(ratios[:kept].sum(), 1))} of the variance of {data}."
-    if (enough := needed(findings, 0.9)) in (None, kept):
-        return sentence
-    if enough == 1:
-        return f"{sentence} The first alone passes 90%."
-    return f"{sentence} It takes {enough:,} to reach 90%."
+    kept, enough = findings.model.components, needed(findings, 0.9)
+    data = f"the variance of {count(len(findings.names), 'feature')} over {count(findings.rows, 'row')}"
+    if enough is None or enough == kept:
+        return f"{_holding(findings, kept)} of {data}."
+    if enough < kept:
+        return f"{_holding(findings, enough)} of {data}; {kept:,} are kept."
+    return f"{_holding(findings, kept)} of {data}. It would take {enough:,} to reach 90%."
+
+
+def _holding(findings: Findings, number: int) -> str:
+    subject = "The first component holds" if number == 1 else f"The first {number:,} components hold"
+    return f"{subject} {percent(findings.model.ratios[:number].sum())}"
 
 
 def _meaning(findings: Findings, index: int) -> str:
@@ -47,9 +58,9 @@ def _meaning(findings: Findings, index: int) -> str:
     top = largest(np.abs(axis), TOLD_FEATURES)
     top = top[np.abs(axis[top]) >= 0.5 * abs(axis[top[0]])]
     subject = f"PC{index + 1} ({percent(findings.model.ratios[index])})"
-    if (share := (axis[top] ** 2).sum()) < DIFFUSE:
-        names = listed([findings.names[feature] for feature in top])
-        return f"{subject} is spread over many features: the strongest, {names}, make up {percent(share)} of it."
+    if (axis[top] ** 2).sum() < DIFFUSE:
+        name, share = listed([findings.names[top[0]]]), percent(axis[top[0]] ** 2)
+        return f"{subject} is spread over many features: the strongest, {name}, is only {share} of it."
     sides = (("rises", top[axis[top] > 0]), ("falls", top[axis[top] < 0]))
     clauses = [f"{verb} with {listed([findings.names[at] for at in side])}" for verb, side in sides if len(side)]
     return f"{subject} {', and '.join(clauses)}."
@@ -70,13 +81,25 @@ def _groups(findings: Findings) -> str | None:
         matched = table.trace() / table.sum()
         # Of a lopsided label, most rows agree by chance: so each of its groups must.
         if table.argmax(axis=1).sum() == 1 and (table.max(axis=1) > AGREEMENT * table.sum(axis=1)).all():
-            rows = "the rows" if is_whole(findings) else "the sample"
-            return f"{sentence} They match {findings.color} for {percent(max(matched, 1 - matched))} of {rows}."
+            rows = "the rows" if len(findings.drawn) == findings.rows else "the sample"
+            return f"{sentence} They match “{findings.color}” for {percent(max(matched, 1 - matched))} of {rows}."
     return sentence
 
 
-def is_whole(findings: Findings) -> bool:
-    return len(findings.drawn) == findings.rows
+def _separation(findings: Findings) -> str | None:
+    """How far the leading components tell the colour's groups apart."""
+    if not findings.sample or len(grouping(findings).groups) < 2:
+        return None
+    codes, scores = grouping(findings).codes, findings.drawn.scores[:, : findings.rank]
+    sizes, scores = np.bincount(codes), scores - scores.mean(axis=0)
+    if len(codes) < LEAST_GROUP_ROWS * len(sizes):
+        return None
+    between = np.array([(np.bincount(codes, column) ** 2 / sizes).sum() for column in scores.T])
+    shares = between / np.maximum((scores**2).sum(axis=0), np.finfo(float).tiny)
+    if shares.max() < SEPARATED:
+        return f"No leading component tells the groups of “{findings.color}” well apart."
+    best = f"PC{shares.argmax() + 1}, where they account for {percent(shares.max())} of the variance"
+    return f"The groups of “{findings.color}” differ most along {best}."
 
 
 def _odd_rows(findings: Findings) -> str | None:
@@ -87,9 +110,9 @@ def _odd_rows(findings: Findings) -> str | None:
         return f"No row is an outlier, though {chance}."
     share, worst = flagged.rows / (findings.rows_read or findings.rows), flagged.worst[0]
     subject = "One row is an outlier" if flagged.rows == 1 else f"{flagged.rows:,} rows are outliers"
-    who = shortened(worst.label, 60) if worst.label else f"row {worst.number:,} of {worst.file}"
+    who = f"“{shortened(worst.labels[findings.label], 60)}”" if findings.label else worst.place
     blamed = findings.names[worst.blame[0]]
-    return f"{subject} ({percent(share)}); {chance}. The oddest is {who}, mostly for its {blamed}."
+    return f"{subject} ({percent(share)}); {chance}. The oddest is {who}, with {blamed} most to blame."
 
 
 def _change(findings: Findings) -> str | None:

@@ -16,7 +16,7 @@ PALETTE = [
     *(BLUE, ORANGE, "#2e9c6a", "#c9415a", "#8360b8", "#27a9c4", "#8c6239", "#d977b8", "#a3a526", "#27406b"),
     *("#8fb8e8", "#f2bb7c", "#8fd1a8", "#f09a9a", "#c0aae0", "#136b66", "#7a1f3d", "#e3c928", "#586b1f", "#6f7b8a"),
 ]
-DIVERGING = [[0, "#b85c12"], [0.25, "#eeb27a"], [0.5, "#f8f8f6"], [0.75, "#8fb6e0"], [1, "#1f569b"]]
+DIVERGING = [[0, "#e58a35"], [0.5, "#fafaf8"], [1, "#5b9ae0"]]  # light enough to write on
 FONT = "system-ui, -apple-system, 'Segoe UI', Roboto, 'Liberation Sans', Arial, sans-serif"
 NAME_LENGTH = 24
 
@@ -28,7 +28,14 @@ _AXIS = {
     "title": {"standoff": 8, "font": {"size": 13}},
     "tickfont": {"size": 11, "color": MUTED},
 }
-_WALL = {"gridcolor": "#d9dee5", "showbackground": True, "backgroundcolor": "#f7f8fa", "showspikes": False, "nticks": 6}
+_WALL = {
+    "gridcolor": "#d9dee5",
+    "showbackground": True,
+    "backgroundcolor": "#f7f8fa",
+    "showspikes": False,
+    "nticks": 5,
+    "zeroline": False,
+}
 TEMPLATE = {
     "layout": {
         "font": {"family": FONT, "size": 12, "color": INK},
@@ -41,7 +48,10 @@ TEMPLATE = {
         "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "itemsizing": "constant"},
         "xaxis": _AXIS,
         "yaxis": _AXIS,
-        "scene": {f"{name}axis": _WALL | {"tickfont": {"size": 10, "color": MUTED}} for name in "xyz"},
+        "scene": {
+            f"{name}axis": _WALL | {"tickfont": {"size": 10, "color": MUTED}, "title": {"font": {"size": 12}}}
+            for name in "xyz"
+        },
         "annotationdefaults": {"showarrow": False, "font": {"size": 11}},
     }
 }
@@ -70,7 +80,7 @@ def percent(share: float) -> str:
     """Never rounded to all or nothing."""
     if 0 < share < 0.0005:
         return "<0.1%"
-    return ">99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{share:.1%}".replace(".0%", "%")
+    return "100%" if share > 1 - 1e-12 else ">99.9%" if share >= 0.9995 else f"{share:.1%}"
 
 
 def titled(title: str, **axis: Any) -> Spec:

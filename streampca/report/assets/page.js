@@ -1,6 +1,6 @@
 "use strict";
 
-const TYPES = { u1: Uint8Array, f4: Float32Array, f8: Float64Array };
+const TYPES = { u1: Uint8Array, f4: Float32Array };
 const PER_ROW = ["x", "y", "z", "text"];
 const CONFIG = {
   scrollZoom: false,
@@ -17,7 +17,7 @@ const hasWebGL = Boolean(document.createElement("canvas").getContext("webgl"));
 function unpacked(array) {
   if (Array.isArray(array)) return array;
   const bytes = Uint8Array.from(atob(array.bytes), (letter) => letter.charCodeAt(0));
-  const values = Array.from(new TYPES[array.type](bytes.buffer));
+  const values = Array.from(new TYPES[array.type](bytes.buffer), (value) => array.origin + array.unit * value);
   const [length, width] = array.shape;
   return width ? Array.from({ length }, (_, row) => values.slice(row * width, (row + 1) * width)) : values;
 }
@@ -35,8 +35,7 @@ function coloured({ data, layout }, colouring) {
       const marker = { ...trace.marker, ...part.marker };
       if (Array.isArray(marker.color)) marker.color = take(marker.color);
       const taken = Object.fromEntries(PER_ROW.filter((key) => key in trace).map((key) => [key, take(trace[key])]));
-      const type = trace.type === "scattergl" && !hasWebGL ? "scatter" : trace.type;
-      return { ...trace, ...part, ...taken, type, marker, showlegend: part.showlegend && trace.showlegend };
+      return { ...trace, ...part, ...taken, marker, showlegend: part.showlegend && trace.showlegend };
     });
   return {
     data: data.flatMap((trace) => (trace.meta === "rows" ? split(trace) : trace)),
@@ -46,32 +45,44 @@ function coloured({ data, layout }, colouring) {
 
 // Moves each name to the nearest free place. Only the browser knows how much room the text takes.
 function spreadTags(plot) {
-  const bounds = plot.querySelector(".nsewdrag")?.getBoundingClientRect();
-  const taken = [];
+  const tags = (plot.layout.annotations ?? []).flatMap(({ name, ax, ay, y }, index) => {
+    const box = name && plot.querySelector(`.annotation[data-index="${index}"] .bg`)?.getBoundingClientRect();
+    if (!box) return [];
+    const point = { x: box.x + box.width / 2 - ax, y: box.y + box.height / 2 - ay, width: 3, height: 6 };
+    return { index, point, width: box.width, height: box.height, up: y < 0 ? 1 : -1, optional: name === "optional" };
+  });
+  if (!tags.length) return;
+  const bounds = plot.querySelector(".nsewdrag").getBoundingClientRect();
+  const taken = tags.map((tag) => tag.point);
+  const apart = (a, b) =>
+    Math.abs(a.x - b.x) > (a.width + b.width) / 2 + 1 || Math.abs(a.y - b.y) > (a.height + b.height) / 2 - 1;
   const moves = {};
-  for (const [index, tag] of (plot.layout.annotations ?? []).entries()) {
-    const box = tag.name && plot.querySelector(`.annotation[data-index="${index}"] .bg`)?.getBoundingClientRect();
-    if (!box) continue;
-    const { width, height } = box;
-    const [x, y] = [box.x + width / 2 - tag.ax, box.y + height / 2 - tag.ay];
-    const out = Math.sign(x - bounds.x - bounds.width / 2) || 1;
-    const [side, up] = [out * (width / 2 + 5), (Math.sign(tag.y) < 0 ? 1 : -1) * (height + 1)];
-    const places = [[side, 0], [0, up * 0.8], [0, -up * 0.8], [-side, 0]];
-    for (let step = 1; step < (tag.name === "optional" ? 0 : 12); step++) {
-      for (const across of [side, 0, -side]) places.push([across, up * step * 0.7], [across, -up * step * 0.7]);
+  for (const { index, point, width, height, up, optional } of tags) {
+    const side = (point.x < bounds.x + bounds.width / 2 ? -1 : 1) * (width / 2 + 5);
+    const offsets = [[side, 0], [0, up], [0, -up], [-side, 0]];
+    for (let step = 1; step < (optional ? 2 : 16); step += 0.5) {
+      offsets.push(...[side, 0, -side].flatMap((across) => [[across, up * step], [across, -up * step]]));
     }
-    const inside = (dx) => Math.min(Math.max(x + dx, bounds.left + width / 2), bounds.right - width / 2) - x;
-    const isFree = ([dx, dy]) =>
-      y + dy - height / 2 > bounds.top &&
-      y + dy + height / 2 < bounds.bottom &&
-      taken.every((b) => Math.abs(b.x - x - dx) > (b.width + width) / 2 + 2 || Math.abs(b.y - y - dy) > (b.height + height) / 2 - 1);
-    const place = places.map(([dx, dy]) => [inside(dx), dy]).find(isFree);
-    if (place) taken.push({ x: x + place[0], y: y + place[1], width, height });
-    const [ax, ay] = place ?? [tag.ax, tag.ay];
-    const opacity = place || tag.name !== "optional" ? 1 : 0;
-    for (const [key, value] of Object.entries({ ax, ay, opacity })) moves[`annotations[${index}].${key}`] = value;
+    const place = offsets
+      .map(([across, steps]) => ({
+        x: Math.min(Math.max(point.x + across, bounds.left + width / 2), bounds.right - width / 2),
+        y: point.y + steps * height * 0.75,
+        width,
+        height,
+      }))
+      .find((at) => at.y > bounds.top && at.y < bounds.bottom - height / 2 && taken.every((other) => apart(at, other)));
+    const move = place ? { ax: place.x - point.x, ay: place.y - point.y } : { visible: !optional };
+    for (const [key, value] of Object.entries(move)) moves[`annotations[${index}].${key}`] = value;
+    if (place) taken.push(place);
   }
-  return taken.length && Plotly.relayout(plot, moves);
+  return Plotly.relayout(plot, moves);
+}
+
+function fitToPhone(layout) {
+  layout.height = layout.meta?.phone_height ?? layout.height;
+  layout.legend = { ...layout.legend, font: { size: 11 }, title: { text: "" } };
+  if (layout.scene) for (const axis of "xyz") layout.scene.camera.eye[axis] *= 1.18;
+  else layout.dragmode = false; // a swipe must scroll the page
 }
 
 async function draw(figure) {
@@ -82,6 +93,7 @@ async function draw(figure) {
   let spec = resolved(chart.variants[variant]);
   if (chosen("colour")) spec = coloured(spec, resolved(payload.document.colourings[chosen("colour")]));
   const { data, layout } = spec;
+  for (const trace of data) if (trace.type === "scattergl" && !hasWebGL) trace.type = "scatter";
   for (const table of document.querySelectorAll(`[data-beside="${figure.dataset.chart}"]`)) {
     table.hidden = table.dataset.variant !== variant;
   }
@@ -89,8 +101,7 @@ async function draw(figure) {
   if (layout.scene && !hasWebGL) {
     plot.textContent = "This figure needs WebGL, which is turned off in this browser.";
   } else {
-    if (phone.matches) layout.height = layout.meta?.phone_height ?? layout.height;
-    if (phone.matches && !layout.scene) layout.dragmode = false; // a swipe must scroll the page
+    if (phone.matches) fitToPhone(layout);
     await Plotly.react(plot, data, { ...layout, width: plot.clientWidth, template: payload.document.template }, CONFIG);
     await spreadTags(plot);
   }
