@@ -60,3 +60,11 @@ def awkward(rng, rows, columns, *, offset=0.0, scales=0.0, condition=1.0):
     rotation, _ = np.linalg.qr(rng.standard_normal((columns, columns)))
     x = rng.standard_normal((rows, columns)) * np.geomspace(3, 1 / condition, columns) @ rotation
     return x * 10 ** rng.uniform(-scales / 2, scales / 2, columns) + offset * rng.uniform(0.5, 1, columns)
+
+
+def with_spectrum(rng, rows, variances):
+    """Centred rows whose principal variances are exactly these, along random axes."""
+    columns = len(variances)
+    sides = rng.standard_normal((rows, columns))
+    sides, axes = np.linalg.qr(sides - sides.mean(axis=0))[0], np.linalg.qr(rng.standard_normal((columns, columns)))[0]
+    return sides * np.sqrt(np.multiply(variances, rows - 1)) @ axes

@@ -39,6 +39,11 @@ def write(path, data, names=None, **options):
     return Path(path)
 
 
+def vectors(rows):
+    """A table of one list column."""
+    return pa.table({"emb": pa.FixedSizeListArray.from_arrays(np.ravel(rows), rows.shape[1])})
+
+
 @dataclass
 class Outcome:
     status: int
@@ -68,8 +73,8 @@ class Outcome:
         assert_exact(self.variances, self.axes, pca(rows, **settings), tolerance)
 
 
-def components(table):
-    return np.column_stack([table[name].to_numpy() for name in table.column_names if name.startswith("PC")])
+def components(table, prefix="PC"):
+    return np.column_stack([table[name].to_numpy() for name in table.column_names if name.startswith(prefix)])
 
 
 def call(*arguments):

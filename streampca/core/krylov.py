@@ -148,7 +148,8 @@ class _Search:
     def _tail(self, ritz: Ritz, found: int, probes: Array, products: Array) -> Array:
         """The sums of the remaining values to the powers 1, 2 and 3: the nearest as found, the rest from the probes."""
         space, powers = self.size - len(self.locked), np.arange(1, 4)
-        near = found + int(np.cumprod(ritz.residuals[found:] < 0.05 * ritz.values[found:]).sum())
+        is_apart = (ritz.residuals < 0.05 * ritz.values) & (ritz.values > 1.3 * ritz.values[-1])
+        near = len(ritz.values) if len(ritz.values) == space else found + int(np.cumprod(is_apart[found:]).sum())
         tail = (np.maximum(ritz.values[found:near, None], 0) ** powers).sum(axis=0)
         if near < space and len(probes) > 1:
             known = np.vstack([self.locked, ritz.vectors(near)])

@@ -32,7 +32,7 @@ def iterate(apply: Apply, first: Array, locked: Array, keep: int, most: int) -> 
     When the basis would pass `most` vectors, it shrinks to the best few, at least `keep`.
     """
     random, block, space = np.random.default_rng(1), len(first), first.shape[1] - len(locked)
-    store = np.empty((len(locked) + min(max(most, keep + 2 * block), space), first.shape[1]))
+    store = np.empty((len(locked) + min(max(most, keep + 3 * block), space), first.shape[1]))
     basis, done, held = store[len(locked) :], 0, block
     store[: len(locked)], basis[:block] = locked, first
     relation = np.zeros((len(basis) + block, len(basis)))  # C · basis[:done] = basis[:held] · relation
@@ -41,7 +41,7 @@ def iterate(apply: Apply, first: Array, locked: Array, keep: int, most: int) -> 
         product, known = apply(basis[done:held]), store[: len(locked) + held]
         size = np.linalg.norm(product, axis=1, keepdims=True)
         along = _remove(product, known)
-        following = _next_block(product, size, known, min(block, space - held), random)
+        following = _next_block(product, size, known, min(len(product), space - held), random)
         relation[:held, done:held] = along[:, len(locked) :].T
         relation[held : held + len(following), done:held] = following @ product.T
 
@@ -56,7 +56,7 @@ def iterate(apply: Apply, first: Array, locked: Array, keep: int, most: int) -> 
             return
 
         if held + len(following) > len(basis):
-            kept = max(keep, min((keep + len(basis)) // 2, len(basis) - 3 * block))
+            kept = min(max((keep + len(basis)) // 2, keep + block), len(basis) - 2 * block)
             basis[:kept], coupling = coordinates[:, :kept].T @ basis[:held], coupling @ coordinates[:, :kept]
             relation[:] = 0
             relation[:kept, :kept], relation[kept : kept + len(following), :kept] = np.diag(values[:kept]), coupling

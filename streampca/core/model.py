@@ -85,6 +85,7 @@ class Model:
         gain = np.divide(1, lengths, out=np.zeros_like(lengths), where=retained > 0)
         return self.axes / self.scales[:, None] * gain
 
+    @np.errstate(invalid="ignore")  # a file may hold signalling NaNs
     def deviations(self, values: NDArray[Any], gaps: bool = False) -> Array:
         """The rows less the centre. With `gaps`, a NaN counts as the mean."""
         if self.centred:

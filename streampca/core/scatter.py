@@ -98,8 +98,8 @@ class FactorScatter(GramScatter):
 
     def _try(self, centred: Array, residual: Array) -> bool:
         if self.rotation is not None:
-            turn = self.rotation / self.scales
-            centred, residual = (turn @ centred.T).T, turn @ residual
+            centred = ((self.rotation / self.scales) @ centred.T).T
+            residual = np.full(len(centred), residual.any() / np.sqrt(len(centred))) @ centred
         gram = _gram(centred, residual, overwrite=self.rotation is not None)
         if self.sum is not None:
             gram += self.sum

@@ -84,7 +84,8 @@ def demand_of(
     ideal = max(min(ideal, MOST_BLOCK_BYTES // (8 * width + label_row), rows), LEAST_BLOCK_ROWS)
     reading = Demand(tasks, rows * width, ideal, per_row, pages + TASK_SLACK, prefetch, 0, 0)
     if not summary_rows:
-        return replace(reading, per_task=reading.per_task + 3 * GROUP_BYTES, shared=32 * width * components)
+        written = min(GROUP_BYTES, rows * (8 * components + label_row))
+        return replace(reading, per_task=reading.per_task + 3 * written, shared=32 * width * components)
     size, tables = min(width, summary_rows), LOADING_BYTES * recipe.width * components
     summary = 8 * width * size
     if 2 * size < recipe.width:  # summaries of few rows only stack up, so all of them together are the total's size
@@ -101,7 +102,7 @@ def krylov_demand(footers: Iterable[Footer], recipe: Recipe, tasks: int, shape: 
     return replace(
         reading,
         ideal_rows=_short(reading, shape.width),
-        per_task=reading.per_task - 3 * GROUP_BYTES + 4 * block + 3 * stored,
+        per_task=reading.per_task + 4 * block + 3 * stored,
         summary=block,
         afterwards=LOADING_BYTES * shape.width * shape.wanted,
         shared=2 * vector * shape.least_basis + 6 * block,

@@ -1,8 +1,9 @@
 """The cost model behind `method: auto`: about how many seconds a summary and Krylov would each take."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from streampca.core.model import is_iterated
 from streampca.engine.budget import Budget, Demand
@@ -38,18 +39,14 @@ def compare(
     budget: Callable[[Demand], Budget | None],
     is_kept_current: bool = False,
 ) -> Verdict:
-    """A summary needs only the `new_rows` read. If neither fits, the error is that of the one that needs less."""
-    budgets: list[Budget | ResourceError | None] = []
-    for demand in (summary, krylov):
-        try:
-            budgets.append(budget(demand))
-        except ResourceError as error:
-            budgets.append(error)
-    match budgets:
+    """A summary needs only the `new_rows` read."""
+    match _tried(budget, summary), _tried(budget, krylov):
         case ResourceError() as first, ResourceError() as second:
-            raise min(first, second, key=lambda error: error.needed)
+            return Verdict(second.needed < first.needed, "it needs the least memory")
         case ResourceError(), _:
             return Verdict(True, "no summary of this many features fits in `memory`")
+        case _, ResourceError():
+            return Verdict(False, "Krylov would need more memory")
         case Budget() as for_summary, Budget() as for_krylov:
             cores = for_krylov.workers * for_krylov.threads
             each, passes = _pass_seconds(shape, for_krylov.spare, cores)
@@ -60,6 +57,23 @@ def compare(
             reason = f"it is expected to be {by_summary / by_krylov:.1f} times as fast as a summary"
             return Verdict(True, reason, math.ceil(max(by_summary / each, 2 * passes)))
     return Verdict(False, "whether Krylov would pay depends on the workers' memory")
+
+
+def afford(budget: Callable[[Demand], Budget | None], demands: Sequence[Demand]) -> Budget | None:
+    """The first pass's budget. If any pass has too little memory, the error names enough for all."""
+    found = [_tried(budget, demand) for demand in demands]
+    if errors := [each for each in found if isinstance(each, ResourceError)]:
+        raise max(errors, key=lambda error: error.needed)
+    return cast(Budget | None, found[0])
+
+
+def _tried(budget: Callable[[Demand], Budget | None], demand: Demand) -> Budget | ResourceError | None:
+    try:
+        return budget(demand)
+    except ResourceError as error:
+        if not error.needed:  # it is the cluster that failed
+            raise
+        return error
 
 
 def _summary_seconds(shape: Shape, new_rows: int, chunks: int, cores: int) -> float:

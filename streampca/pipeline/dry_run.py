@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+from streampca.engine.costs import afford
 from streampca.engine.runner import Runner
 from streampca.pipeline.plan import Plan
 from streampca.pipeline.result import Result, columns_of
@@ -11,7 +12,7 @@ def planned(plan: Plan, runner: Runner) -> Result:
     found = plan.survey
     changes, columns, previous = found.changes, found.columns, found.previous
     lists = {"added": changes.added, "changed": changes.changed, "removed": changes.removed, "read": plan.reads}
-    budget = None if plan.is_unchanged else runner.estimate(plan.demand)
+    budget = None if plan.is_unchanged else afford(runner.estimate, plan.demands)
     stored = {member.summaries for member in changes.counted if member.summaries}
     details = {name: [file.path for file in files] for name, files in lists.items()} | {
         "publishes": not plan.is_unchanged,

@@ -66,6 +66,15 @@ class Plan:
         stored_rows = max((member.rows for member in self.members if member.summaries), default=0)
         return krylov_demand(footers, self.survey.columns.recipe, tasks, self.shape, stored_rows)
 
+    @property
+    def demands(self) -> list[Demand]:
+        """Of the fit, and of the scoring."""
+        if not self.layout:
+            return [self.demand]
+        footers, labels = [footer for each in self.scored for footer in each], self.layout.labels.names
+        recipe, kept = self.survey.columns.recipe, self.shape.expected_components
+        return [self.demand, demand_of(footers, recipe, len(footers), labels=labels, components=kept)]
+
     def summary_demand(self, among: list[Chunk], rows: int) -> Demand:
         """`rows` are those of the largest summary."""
         recipe, kept = self.survey.columns.recipe, self.shape.expected_components

@@ -10,6 +10,7 @@ from streampca.core.summary import Summary
 from streampca.data import paths
 from streampca.data.converters import Scorer
 from streampca.data.scores import ScoreFile, Scoring, stems
+from streampca.engine.costs import afford
 from streampca.engine.products import MOST_PASSES
 from streampca.engine.runner import Runner
 from streampca.errors import ConvergenceError, DataError, count, some
@@ -79,7 +80,7 @@ def _execute(plan: Plan, runner: Runner) -> Result:
     if plan.is_unchanged and previous and found.head:
         return _with_findings(describe(previous, found.head.store_bytes), plan, status="unchanged", files=plan.files)
     guards.enforce(plan.guards)
-    runner.budget(plan.demand)
+    afford(runner.budget, plan.demands)
     store.create()
 
     plan, fitted, reads, notes = _fit_exactly(plan, runner)

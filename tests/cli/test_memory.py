@@ -1,0 +1,77 @@
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from streampca.engine import machine
+from tests.support import COMMAND, refuse, vectors, write
+
+# A child's peak starts at its parent's size, so a small process in between does the measuring.
+MEASURE = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))"""
+
+
+def peak(*arguments):
+    command = [sys.executable, "-c", MEASURE, *COMMAND, "fit", *map(str, arguments)]
+    return int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def test_the_peak_does_not_grow_with_files_or_row_groups():
+    x = np.random.default_rng(0).integers(0, 9, (100_000, 40)).astype(float)
+    for name, files in (("few", 4), ("many", 40)):
+        for number in range(files):
+            write(f"{name}/{number}.parquet", x[:50_000])
+    write("groups.parquet", np.tile(x, (15, 1)), row_group_size=7_500)
+    write("huge.parquet", np.tile(x, (15, 1)), row_group_size=1_500_000)  # 480 MB when decoded
+    few, *others = (
+        peak(name, "-o", f"{name}.store", "-k", 3, "--memory", "450MB", "--workers", 2)
+        for name in ("few", "many", "groups.parquet", "huge.parquet")
+    )
+    assert max(others) < min(450e6, 1.3 * few)
+
+
+@pytest.mark.parametrize(
+    ("shape", "method"), [((3000, 1500), "gram"), ((60, 100_000), "auto"), ((2500, 4000), "krylov")]
+)
+def test_the_amount_that_a_refusal_names_is_enough(shape, method):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((shape[0], 5)) @ rng.standard_normal((5, shape[1])) + rng.random(shape)
+    write("x.parquet", vectors(x), use_dictionary=False)
+    command = [*COMMAND, "fit", "x.parquet", "-o", "store", "-k", "3", "--method", method, "--memory"]
+    refusal = subprocess.run([*command, "100MB"], capture_output=True, text=True).stderr
+    amount = int(re.search(r"--memory (\d+)MB", refusal)[1])
+    assert peak(*command[len(COMMAND) + 1 :], f"{amount}MB") < amount * 1e6
+
+
+def test_what_no_method_can_hold_is_refused_before_it_is_read():
+    write("x.parquet", vectors(np.zeros((3, 50_000), np.int8)))
+    assert re.search(r"needs about [\d.]+ GB", refuse("fit", "x.parquet", "-o", "s", "--method=gram", "--memory=8GB"))
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        (
+            "0::/pod/job",
+            {"pod/cpu.max": "50000 100000", "pod/job/cpu.max": "max 100000", "pod/memory.max": "123000000"},
+        ),
+        (
+            "3:cpu,cpuacct:/docker/abc\n2:memory:/docker/abc",
+            {
+                "cpu/cpu.cfs_quota_us": "100000",
+                "cpu/cpu.cfs_period_us": "100000",
+                "memory/memory.limit_in_bytes": "123000000",
+            },
+        ),
+    ],
+)
+def test_a_containers_limits_are_the_default(tmp_path, monkeypatch, membership, files):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "membership")
+    assert (machine.cores(), machine.memory()) == (1, 123_000_000)

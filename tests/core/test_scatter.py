@@ -1,0 +1,71 @@
+"""The quick ways to multiply long blocks must lose nothing beside the slow ones."""
+
+import numpy as np
+import pytest
+
+from streampca.core import blocks
+from streampca.core.blocks import Block, summarise
+from streampca.core.model import Options, solve
+from tests.oracle import assert_exact, awkward, pca, with_spectrum
+
+
+def summary_of(x, form, weights=None, step=2000):
+    cuts = [slice(at, at + step) for at in range(0, len(x), step)]
+    return summarise([Block(x[cut], None if weights is None else weights[cut]) for cut in cuts], x.shape[1], form)
+
+
+def troubled(rng, x):
+    """Dependent, constant and rare columns, and a change of regime midway."""
+    x, half = x.copy(), len(x) // 2
+    changes = [
+        lambda: np.add(x[:, 1], x[:, 2], out=x[:, 0]),
+        lambda: np.copyto(x[:, 3], x[:, 4]),
+        lambda: x[:, 5].fill(0.1),
+        lambda: np.copyto(x[:, 6], np.arange(len(x)) == half),
+        lambda: np.multiply(x[half:, 7], 1e8, out=x[half:, 7]),
+        lambda: np.copyto(x[half:], x[half:, ::-1].copy()),
+    ]
+    for change in changes:
+        if rng.random() < 0.3:
+            change()
+    return x
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_factor_of_long_blocks_is_as_good_as_an_svd(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(25):
+        shape = {"offset": rng.choice([0, 1e6]), "scales": rng.choice([0, 12])}
+        x = troubled(rng, awkward(rng, 9000, 30, condition=rng.choice([1, 1e3, 1e7, 1e13]), **shape))
+        weights, scale = rng.uniform(0.1, 5, len(x)) if rng.random() < 0.3 else None, bool(rng.random() < 0.5)
+        if rng.random() < 0.2:
+            x[2500:2600, 10] = np.nan
+        model = solve(summary_of(x, "tsqr", weights), Options("all", scale=scale))
+        assert_exact(model.variances, model.axes, pca(x, weights=weights, scale=scale))
+
+
+def test_ill_conditioned_and_dependent_columns_need_no_slow_qr(monkeypatch):
+    x = awkward(np.random.default_rng(0), 20_000, 30, condition=1e10)
+    x[:, 0], x[:, 1], x[:, 2] = x[:, 3] + x[:, 4], x[:, 5], 7
+    monkeypatch.setattr(blocks, "centred_factor", None)
+    model = solve(summary_of(x, "tsqr"), Options("all"))
+    assert_exact(model.variances, model.axes, pca(x))
+    assert model.variances[-3:].tolist() == [0, 0, 0]
+    assert model.sdev[2] == 0
+
+
+@pytest.mark.parametrize("kind", ["smooth", "offset", "ratings", "binary", "tenths", "steep", "tiny", "huge"])
+def test_float32_products_keep_the_promise_or_say_that_they_do_not(kind):
+    x = with_spectrum(np.random.default_rng(0), 24_000, np.arange(1, 97) ** (-4.0 if kind == "steep" else -1.0))
+    x = {
+        "offset": x + 1e4,
+        "ratings": (x * 8 + 3).round().clip(1, 5),
+        "binary": x > 0.2,
+        "tenths": (x * 4 + 5).round() / 10,
+        "tiny": x * 1e-25,
+        "huge": x * 1e25,
+    }.get(kind, x)
+    x = x.astype(np.float32)
+    model, truth = solve(summary_of(x, "gram32", step=4000), Options(10)), pca(x)
+    assert np.abs(model.variances[:10] / truth.variances[:10] - 1).max() <= max(model.error, 1e-7)
+    assert (model.error <= 1e-6) == (kind not in ("steep", "tenths", "offset")), model.error
