@@ -3,23 +3,25 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, dropwhile, islice
 
 import numpy as np
 import pyarrow as pa
 
 from streampca.data import partitions, reader, types, vectors
 from streampca.data.footers import Footer
+from streampca.data.listing import File
 from streampca.data.recipe import Recipe
 from streampca.data.storage import Storage
 from streampca.data.types import Kind
 from streampca.errors import DataError, SettingsError, some, suggest
 
 PEEK_ROWS = 1024
+PEEK_LISTS = 32
 PEEK_BYTES = 16 * 2**20
 AGREEMENT = 0.9  # lists that mostly have one length are a vector, and the odd rows are then reported
 _IDENTIFIER = re.compile(
@@ -54,6 +56,7 @@ class Catalog:
         every = list(footers)
         self.footers = [footer for footer in every if footer.rows] or every  # an empty file's schema is moot
         self.entries: dict[str, Entry] = {}
+        self._lists: dict[tuple[File, str], pa.Array] = {}
         # One example of each schema and set of keys stands for all the files like it.
         self.examples = list({(id(f.schema), *f.file.keys): f for f in self.footers}.values())
         for footer in self.examples:
@@ -110,8 +113,8 @@ class Catalog:
 
     def holds_numbers_as_text(self, name: str, footer: Footer | None = None) -> bool:
         blocks = self._peek(footer, name) if footer else self._blocks(name, Kind.TEXT)
-        values = next(blocks, pa.nulls(0)).to_pylist()
-        texts = {text.strip().lower().replace(",", "") for text in values if isinstance(text, str)} - _NO_VALUE
+        values = types.decoded(next(blocks, pa.nulls(0))).cast(pa.large_binary()).drop_null().to_pylist()
+        texts = {value.decode(errors="replace").strip().lower().replace(",", "") for value in values} - _NO_VALUE
         return bool(texts) and all(map(partitions.NUMBER.fullmatch, texts))
 
     def near_twins(self, names: Iterable[str]) -> list[tuple[str, str]]:
@@ -132,11 +135,27 @@ class Catalog:
         return next((f for f in having if any(array.null_count < len(array) for array in self._peek(f, name))), None)
 
     def _peek(self, footer: Footer, name: str) -> Iterator[pa.Array]:
-        if name in footer.schema.repeated:  # it is refused later, unless it is left out
+        if not footer.rows or name in footer.schema.repeated:  # that is refused later, unless it is left out
             return
+        if is_list := footer.schema.columns[name].kind is Kind.VECTOR:
+            yield self._first_block_of_list(footer, name)
+        with closing(self._read(footer, [name])) as blocks:
+            yield from (block.column(name) for block in islice(blocks, is_list, None))
+
+    def _first_block_of_list(self, footer: Footer, name: str) -> pa.Array:
+        """Every list is looked at in turn, so the next few come with it: opening a wide file is dear."""
+        if (footer.file, name) not in self._lists:
+            columns = dropwhile(lambda each: each[0] != name, footer.schema.columns.items())
+            lists = (each for each, column in columns if column.kind is Kind.VECTOR)
+            names = [each for each in islice(lists, PEEK_LISTS) if each not in footer.schema.repeated]
+            with closing(self._read(footer, names)) as blocks:
+                block = next(blocks)
+            self._lists = {(footer.file, each): block.column(each) for each in names}
+        return self._lists[footer.file, name]
+
+    def _read(self, footer: Footer, names: list[str]) -> Generator[reader.Rows, None, None]:
         rows = min(PEEK_ROWS, 2 + PEEK_BYTES * footer.rows // (sum(footer.group_bytes) + 1))
-        with closing(reader.read(reader.Piece.whole(footer), [name], reader.Reading(self.storage, rows))) as blocks:
-            yield from (block.column(name) for block in blocks)
+        return reader.read(reader.Piece.whole(footer), names, reader.Reading(self.storage, rows))
 
     def check(self, recipe: Recipe) -> None:
         """Refuses files that the recipe would misread, before any row is fitted."""

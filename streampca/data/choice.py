@@ -16,6 +16,7 @@ MOST_FEATURES = 1_000_000
 MOST_TEXT_CHECKS = 20
 MOST_EXPLAINED = 8
 EXCLUDED, NOT_KEPT, NOT_NAMED = "excluded", "not in `keep`", "not in `columns`"
+_ELEMENT = re.compile(r"(.*)\[[\d.:-]+\]")
 _COMMA = re.compile(r"\s*,(?![^\[]*\])\s*")
 
 
@@ -111,6 +112,8 @@ def _matching(patterns: Sequence[str], catalog: Catalog, setting: str, strict: b
             names.append(pattern)
         elif paths.GLOB.search(pattern) and (found := [n for n in catalog.entries if fnmatchcase(n, pattern)]):
             names += found
+        elif strict and (element := _ELEMENT.fullmatch(pattern)) and element[1] in catalog.entries:
+            raise SettingsError(f"`{setting}` names {pattern!r}, but a vector goes whole. Name {element[1]!r}.")
         elif strict and not (setting == "exclude" and paths.GLOB.search(pattern)):
             catalog.require(pattern, setting)
     return list(dict.fromkeys(names))
@@ -159,7 +162,9 @@ def _named_features(catalog: Catalog, wishes: Wishes, excluded: set[str]) -> dic
             is_vector = catalog.entries[name].kind is Kind.VECTOR
             lengths[name] = catalog.vector_length(name) if is_vector else None
             if is_vector and not lengths[name]:
-                raise DataError(f"The lists in column {name!r} are not all of one length, so they give no features.")
+                raise DataError(
+                    f"The lists in column {name!r} are empty or differ in length, so they give no features."
+                )
     return lengths
 
 

@@ -174,7 +174,11 @@ def _literals(column: str, texts: tuple[str, ...], type: pa.DataType) -> list[pa
         try:
             literals.append(_literal(text, type))
         except (ValueError, ArithmeticError, pa.ArrowException):
-            hint = " Write times as 2026-01-31 or 2026-01-31T08:00:00." if pa.types.is_temporal(type) else ""
+            hint = (
+                " Write times as 2026-01-31 or 2026-01-31T08:00:00."
+                if pa.types.is_date(type) or pa.types.is_timestamp(type)
+                else ""
+            )
             problem = f"The value {text!r} cannot be compared with column {column!r}, of type {type}."
             raise SettingsError(problem + hint) from None
     return literals

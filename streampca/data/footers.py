@@ -1,9 +1,9 @@
 """What a file's footer says: its schema, its row groups and what reading it will cost."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -37,6 +37,7 @@ class Footer:
     group_bytes: tuple[int, ...]  # uncompressed
     page_bytes: int
     counter: tuple[int, int] | None  # start and step of the schema's counter
+    spark: Mapping[str, tuple[int, int]] = field(default_factory=dict, compare=False)  # stored values, null rows
 
     @property
     def rows(self) -> int:
@@ -61,10 +62,8 @@ def read_footers(files: Sequence[File], storage: Storage) -> dict[str, Footer]:
             writer = (metadata.created_by or "").split(" ")[0].removesuffix("-arrow")
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         rows = tuple(group.num_rows for group in groups)
-        index, counter = pandas_index(arrow)
-        if counter and len(range(counter["start"], counter["stop"], counter["step"])) != sum(rows):
-            counter = None  # written for other rows, so pandas ignores it too
-        fields, name = arrow.remove_metadata().serialize().to_pybytes(), counter["name"] if counter else None
+        index, name, counter = pandas_index(arrow, sum(rows))
+        fields = arrow.remove_metadata().serialize().to_pybytes()
         if (key := (fields, index, name)) not in shared:
             if b"pandas.period" in fields or b"pandas.interval" in fields:
                 arrow = _with_pandas_types(tail)
@@ -78,10 +77,17 @@ def read_footers(files: Sequence[File], storage: Storage) -> dict[str, Footer]:
             rows,
             tuple(group.total_byte_size for group in groups),
             PAGE_BYTES.get(writer, 2**62),
-            (counter["start"], counter["step"]) if counter else None,
+            counter,
+            {column: _spark_counts(groups, shared[key].chunks[column]) for column in shared[key].spark_vectors},
         )
 
     return {footer.file.real: footer for footer in for_each(read, list(files), lambda file: file.path)}
+
+
+def _spark_counts(groups: Sequence[pq.RowGroupMetaData], chunks: Sequence[int]) -> tuple[int, int]:
+    tags = (group.column(chunks[0]).statistics for group in groups)
+    null_rows = sum(each.null_count or 0 for each in tags if each is not None)
+    return sum(group.column(chunks[-1]).num_values for group in groups), null_rows
 
 
 def open_parquet(source: Any, **options: Any) -> pq.ParquetReader:

@@ -1,7 +1,7 @@
 """Applies a recipe to decoded rows: filter, features, logs, missing values and weights."""
 
 from collections import Counter
-from collections.abc import Collection, Generator
+from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -16,6 +16,7 @@ from streampca.data.recipe import Recipe, Source
 from streampca.errors import DataError, count
 
 Mask = NDArray[np.bool_]
+Matrix = Any  # an array, or in CSR form for wide Spark vectors that are mostly zeros
 
 _REPLAY_REMEDY = "Correct it, or fit with `missing: drop`, which gives such rows null scores."
 
@@ -68,8 +69,8 @@ class Preparation:
         has_gaps = incomplete is not None and recipe.missing == "mean"
         return Prepared(self.rows, Block(values, weights, self.tally), self.kept, has_gaps)
 
-    def _features(self) -> NDArray[Any]:
-        parts: list[NDArray[Any]] = []
+    def _features(self) -> Matrix:
+        parts: list[Matrix] = []
         for source, columns in self.recipe.runs:
             if source.categories:
                 values = self._one_hot(source)
@@ -90,9 +91,10 @@ class Preparation:
             key = next(name for name in names if name in self.rows.footer.file.keys)
             raise DataError(f"The partition key {key!r} of {self.rows.footer.file.path} is not a number.") from error
 
-    def _vector(self, source: Source) -> NDArray[Any]:
+    def _vector(self, source: Source) -> Matrix:
         array = self.rows.column(source.column)
-        if array.null_count == len(array) or types.kind_of(array.type) is types.Kind.NULL:
+        kind = types.kind_of(array.type)
+        if kind is types.Kind.NULL or (kind is not types.Kind.VECTOR and array.null_count == len(array)):
             return self._passing(np.full((len(array), source.width), np.nan))
         if self.kept is not None:
             array = array.filter(pa.array(self.kept))
@@ -102,7 +104,13 @@ class Preparation:
             remedy = f"Every row needs {source.width}; or leave the column out with `exclude`."
             self._fail(source.column, row, count(int(sizes[row]), "number"), remedy)
         try:
-            return vectors.to_matrix(array, sizes, source.width)
+            if not vectors.stays_sparse(array, self.recipe):
+                return vectors.to_matrix(array, sizes, source.width)
+            if self.recipe.missing == "mean":
+                return vectors.to_sparse(array, sizes, source.width, source.width)
+            if null_rows := int(np.count_nonzero(sizes == 0)):  # one NaN drops such a row, and stands for them all
+                self.tally.update({f"missing:{name}": null_rows for name in self.recipe.names[1:]})
+            return vectors.to_sparse(array, sizes, source.width, 1)
         except ValueError as error:
             path = self.rows.footer.file.path
             raise DataError(f"Column {source.column!r} of {path} has {error}. Rewrite the file.") from error
@@ -114,16 +122,19 @@ class Preparation:
         self.tally[f"unlisted:{source.column}"] = int(np.count_nonzero((places < 0) & ~missing))
         return values
 
-    def _logarithm(self, values: NDArray[Any], step: str, first: int) -> NDArray[Any]:
+    def _logarithm(self, values: Matrix, step: str, first: int) -> Matrix:
         floor, function = (0, np.log) if step == "log" else (-1, np.log1p)
-        if (outside := values <= floor).any():
-            if self.recipe.is_replay and self.recipe.missing == "drop":  # such a row gets null scores
-                return function(np.where(outside, np.nan, values), dtype=np.float64)
-            row, column = np.argwhere(outside)[0]
+        rows, columns, outside = _find(values, lambda numbers: numbers <= floor)
+        if len(rows) and not (self.recipe.is_replay and self.recipe.missing == "drop"):  # else they get null scores
+            at = rows.argmin()
             remedy = "Use `log1p` for counts with zeros, or" if floor == 0 else "Do not transform it, or"
             remedy = _REPLAY_REMEDY if self.recipe.is_replay else f"{remedy} `filter` such rows out."
-            self._fail(self.recipe.names[first + column], row, f"{values[row, column]:g}, which has no {step},", remedy)
-        return function(values, dtype=np.float64)
+            self._fail(
+                self.recipe.names[first + columns[at]], rows[at], f"{outside[at]:g}, which has no {step},", remedy
+            )
+        numbers = values if isinstance(values, np.ndarray) else values.data
+        logs = function(np.where(numbers <= floor, np.nan, numbers) if len(rows) else numbers, dtype=np.float64)
+        return logs if numbers is values else type(values)((logs, values.indices, values.indptr), values.shape)
 
     def _weights(self, name: str) -> NDArray[np.float64]:
         weights = self._scalars((name,))[:, 0].astype(np.float64)
@@ -134,19 +145,15 @@ class Preparation:
             self._fail(name, int(unknown.argmax()), "a missing weight", "Set `missing: drop` to leave such rows out.")
         return weights
 
-    def _incomplete(self, values: NDArray[Any]) -> Mask | None:
+    def _incomplete(self, values: Matrix) -> Mask | None:
         """Which rows have a missing value; None if none has."""
         if np.isfinite(values @ np.ones(values.shape[1], values.dtype)).all():
             return None
-        # Gaps are few, so one pass in the block's own order finds them, and the rest looks only at those.
-        if values.flags.f_contiguous:
-            columns, rows = np.divmod(np.flatnonzero(~np.isfinite(values.T)), len(values))
-        else:
-            rows, columns = np.divmod(np.flatnonzero(~np.isfinite(values)), values.shape[1])
+        rows, columns, found = _find(values, lambda numbers: ~np.isfinite(numbers))
         if not len(rows):  # only the sum overflowed
             return None
         names, is_replay = self.recipe.names, self.recipe.is_replay
-        if len(infinite := np.flatnonzero(np.isinf(values[rows, columns]))):
+        if len(infinite := np.flatnonzero(np.isinf(found))):
             first = infinite[rows[infinite].argmin()]
             remedy = "Replace it with a number or a null." if is_replay else "Fix it, or `filter` such rows out."
             self._fail(names[columns[first]], rows[first], "an infinite value", remedy)
@@ -155,7 +162,7 @@ class Preparation:
             self._fail(names[columns[first]], rows[first], "a missing value (null or NaN)", remedy)
         counts = np.bincount(columns)
         self.tally.update({f"missing:{names[at]}": int(counts[at]) for at in np.flatnonzero(counts).tolist()})
-        incomplete = np.zeros(len(values), bool)
+        incomplete = np.zeros(values.shape[0], bool)
         incomplete[rows] = True
         return incomplete
 
@@ -164,6 +171,20 @@ class Preparation:
         raise DataError(f"Column {column!r} has {problem} in row {number:,} of {self.rows.footer.file.path}. {remedy}")
 
 
-def _select(values: NDArray[Any], mask: Mask) -> NDArray[Any]:
+def _find(values: Matrix, is_odd: Callable[[NDArray[Any]], Mask]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """The rows, columns and values of the odd ones, from one pass in the block's own order."""
+    if not isinstance(values, np.ndarray):
+        places = np.flatnonzero(is_odd(values.data))
+        return np.searchsorted(values.indptr, places, "right") - 1, values.indices[places], values.data[places]
+    if values.flags.f_contiguous:
+        columns, rows = np.divmod(np.flatnonzero(is_odd(values.T)), len(values))
+    else:
+        rows, columns = np.divmod(np.flatnonzero(is_odd(values)), values.shape[1])
+    return rows, columns, values[rows, columns]
+
+
+def _select(values: Matrix, mask: Mask) -> Matrix:
     """Some rows, without transposing a block that lies column by column."""
-    return values.T.take(np.flatnonzero(mask), axis=-1).T if values.flags.f_contiguous else values[mask]
+    if isinstance(values, np.ndarray) and values.flags.f_contiguous:
+        return values.T.take(np.flatnonzero(mask), axis=-1).T
+    return values[mask]

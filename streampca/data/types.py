@@ -55,6 +55,10 @@ class Schema:
         return {name for name, column in self._flat if self.columns[name] is not column}
 
     @cached_property
+    def spark_vectors(self) -> list[str]:
+        return [name for name, each in self.columns.items() if each.kind is Kind.VECTOR and is_spark_vector(each.type)]
+
+    @cached_property
     def chunks(self) -> dict[str, list[int]]:
         """Which of a row group's column chunks hold each column."""
         found = defaultdict(list)
@@ -72,15 +76,17 @@ class Schema:
         return are_plain and (len(distinct) == 1 or pa.float64() in distinct)
 
 
-def pandas_index(schema: pa.Schema) -> tuple[tuple[str, ...], dict[str, Any] | None]:
-    """The index's columns, and the description of a named RangeIndex if there is one."""
+def pandas_index(schema: pa.Schema, rows: int = 0) -> tuple[tuple[str, ...], str | None, tuple[int, int] | None]:
+    """The index's columns; and the name, start and step of a named RangeIndex, if there is one."""
     try:
         levels = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
-    except (KeyError, ValueError):
-        return (), None
-    ranges = (level for level in levels if isinstance(level, dict) and isinstance(level.get("name"), str))
-    counter = next((level for level in ranges if level["name"] not in schema.names), None)
-    return tuple(level for level in levels if isinstance(level, str)), counter
+        for level in (level for level in levels if isinstance(level, dict) and isinstance(level["name"], str)):
+            numbers = range(level["start"], level["stop"], level["step"])
+            if len(numbers) == rows and level["name"] not in schema.names:  # else pandas ignores it too
+                return (), level["name"], (numbers.start, numbers.step)
+        return tuple(level for level in levels if isinstance(level, str)), None, None
+    except (KeyError, ValueError, TypeError):
+        return (), None, None
 
 
 def _flatten(field: pa.Field, above: tuple[str, ...]) -> Iterator[Column]:

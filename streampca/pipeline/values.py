@@ -27,7 +27,7 @@ def _list(value: Any) -> list[Any]:
 
 def _names(value: Any) -> list[Any]:
     if None in (names := _list(value)):
-        raise ValueError("has an empty entry. A name such as null or ~ needs quotes")
+        raise ValueError("has an empty entry (a name such as null or ~ needs quotes)")
     return names
 
 

@@ -82,6 +82,20 @@ def test_a_misspelt_column_gets_the_nearest_name(setting):
     assert "Did you mean 'Height'?" in message
 
 
+@pytest.mark.parametrize("flag", ["--columns", "--exclude"])
+def test_an_element_of_a_vector_cannot_be_singled_out(flag):
+    write("data.parquet", {"emb": B.tolist()})
+    assert "a vector goes whole" in refuse("fit", "data.parquet", "-o", "model", flag, "emb[0]", status=2)
+
+
+def test_each_of_many_lists_is_judged_by_its_own_first_values():
+    write(
+        "data/a.parquet", {f"hits{at}": [[1], [1, 2]] for at in range(40)} | {"emb": pa.nulls(2, pa.list_(pa.int8()))}
+    )
+    write("data/b.parquet", {"emb": [None] * 2000 + B.tolist()})
+    succeed("fit", "data", "-o", "model", "--missing", "drop").assert_is_pca_of(B)
+
+
 def test_numbers_stored_as_text_are_called_that():
     table = {"price": ["1,200.5", "NA", " 3", None], "user_id": list("1234"), "name": list("abcd")}
     result = succeed("fit", write("some.parquet", table | {"x": X}), "-o", "model")

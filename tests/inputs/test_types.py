@@ -16,9 +16,6 @@ from tests.oracle import B_SCORES, B_VARIANCES, B
 from tests.support import refuse, sets, spawn, succeed, write
 
 X, Y = B.T
-SPARK = pa.struct(
-    [("type", pa.int8()), ("size", pa.int32()), ("indices", pa.list_(pa.int32())), ("values", pa.list_(pa.float64()))]
-)
 NUMBERS = [pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()]
 NUMBERS += [pa.float16(), pa.float32(), pa.float64()]
 NUMBERS += [pa.decimal32(7, 2), pa.decimal64(12, 3), pa.decimal128(38, 18), pa.decimal256(50, 4)]
@@ -27,14 +24,6 @@ LISTS = [pa.list_, pa.large_list, pa.list_view, pa.large_list_view, lambda type:
 
 def fit(data, *flags):
     return succeed("fit", write("data.parquet", data), "-o", "model", *flags)
-
-
-def dense(*values):
-    return {"type": 1, "values": values}
-
-
-def sparse(size, values):
-    return {"type": 0, "size": size, "indices": list(values), "values": list(values.values())}
 
 
 @pytest.mark.parametrize("type", NUMBERS, ids=str)
@@ -99,29 +88,11 @@ def test_a_tensor_is_flattened_and_a_null_row_of_it_is_missing():
     result.assert_is_pca_of([[1, 2, 3, 5], [None, None, 4, 4], [None] * 4, [0, 7, 2, 1], [3, 3, 9, 0]])
 
 
-def test_sparks_dense_sparse_and_null_vectors_mix():
-    rows = [dense(1, 2, 3), sparse(3, {2: 5}), None, sparse(3, {}), dense(0, 4, 1), sparse(3, {0: 7, 1: -1})]
-    result = fit({"features": pa.array(rows, SPARK)}, "--missing", "drop")
-    result.assert_is_pca_of([[1, 2, 3], [0, 0, 5], [0, 0, 0], [0, 4, 1], [7, -1, 0]])
-    assert result["rows_dropped"] == 1
-
-
-@pytest.mark.parametrize("index", [-1, 3])
-def test_a_sparse_index_outside_its_vector_is_refused(index):
-    write("data.parquet", {"features": pa.array([dense(1, 2, 3), sparse(3, {index: 5})], SPARK)})
-    assert "indices do not fit" in refuse("fit", "data.parquet", "-o", "model")
-
-
 def test_one_odd_row_in_an_embedding_is_reported_wherever_it_is():
     for row in (0, 1500):
         write("data.parquet", {"emb": [[1.0, 2][: 1 if at == row else 2] for at in range(2000)], "price": range(2000)})
         message = refuse("fit", "data.parquet", "-o", "model")
         assert f"'emb' has 1 number in row {row + 1:,} of" in message
-
-
-def test_too_many_features_are_refused_before_any_is_made():
-    write("data.parquet", {"features": pa.array([sparse(2**31 - 1, {5: 1})] * 2, SPARK)})
-    assert "2,147,483,647 features, and the limit is" in refuse("fit", "data.parquet", "-o", "model")
 
 
 def test_fields_of_structs_go_by_dotted_name_and_are_missing_where_their_struct_is():
@@ -184,6 +155,17 @@ def test_a_pandas_index_of_numbers_is_no_feature_even_after_another_tool_rewrite
     assert (result["columns"]["features"], result["columns"]["labels"]) == (["0", "1"], ["depth", "__index_level_1__"])
     pl.read_parquet("data.parquet").drop("depth").write_parquet("again.parquet")
     succeed("fit", "again.parquet", "-o", "other").assert_is_pca_of(B)
+
+
+@pytest.mark.parametrize("metadata", [b"null", b"\xff", b'{"index_columns": [{"name": "i"}]}'])
+def test_pandas_metadata_that_makes_no_sense_is_ignored(metadata):
+    fit(pa.table({"x": X, "y": Y}, metadata={"pandas": metadata})).assert_is_pca_of(B)
+
+
+def test_text_in_another_encoding_is_copied_as_it_is():
+    names = pa.array(["süd".encode("cp1252")] * 4)
+    scores = fit({"x": X, "site": names.view(pa.string())}).table("scores")
+    assert scores["site"].combine_chunks().view(pa.binary()) == names
 
 
 def test_what_duckdb_writes():

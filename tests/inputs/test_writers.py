@@ -75,7 +75,7 @@ CAUSES = {
     "nonnullable.impala single_nan",
     "no numeric column": "geography-lines geography-points geography-polygons list_columns old_list_structure "
     "repeated_no_annotation repeated_primitive_no_list",
-    "Every feature is constant": "float16_zeros_and_nans nan_in_stats nested_lists.snappy nested_maps.snappy "
+    "constant": "float16_zeros_and_nans nan_in_stats nested_lists.snappy nested_maps.snappy "
     "plain-dict-uncompressed-checksum rle-dict-snappy-checksum",
     "missing": "nulls.snappy page_v2_empty_compressed",
     "several vector columns": "map_no_value",

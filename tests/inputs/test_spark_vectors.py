@@ -1,0 +1,98 @@
+"""Spark's vectors, which are dense or sparse row by row. Wide ones that are mostly zeros are never made dense."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from streampca.data.footers import read_footers
+from streampca.data.listing import list_inputs
+from streampca.data.paths import absolute
+from streampca.data.prepare import read_prepared
+from streampca.data.reader import Piece, Reading
+from streampca.data.recipe import Recipe, Source
+from streampca.data.storage import Storage
+from streampca.data.vectors import density
+from tests.oracle import pca
+from tests.support import components, refuse, sets, succeed, write
+
+FIT = ("fit", "data.parquet", "-o", "model")
+SPARK = pa.struct(
+    [("type", pa.int8()), ("size", pa.int32()), ("indices", pa.list_(pa.int32())), ("values", pa.list_(pa.float64()))]
+)
+
+
+def dense(values):
+    return {"type": 1, "values": list(values)}
+
+
+def sparse(size, indices, values):
+    return {"type": 0, "size": size, "indices": list(indices), "values": list(values)}
+
+
+def write_vectors(vectors, **others):
+    write("data.parquet", {"features": pa.array(vectors, SPARK)} | others, row_group_size=30)
+
+
+@pytest.mark.parametrize("width", [8, 500])
+@pytest.mark.parametrize("missing", ["drop", "mean"])
+@pytest.mark.parametrize("step", [None, "log1p"])
+def test_dense_sparse_and_null_rows_mix_under_every_step(width, missing, step):
+    rng = np.random.default_rng(0)
+    rows = rng.lognormal(size=(60, width)) * (rng.random((60, width)) < 4 / width)
+    rows[5], rows[7, 3], rows[[0, 40]] = 0, np.nan, np.nan
+    shuffled = [rng.permutation(np.flatnonzero(row)) for row in rows]
+    vectors = [sparse(width, places, row[places]) for row, places in zip(rows, shuffled, strict=True)]
+    vectors[0], vectors[40], vectors[9] = None, None, dense(rows[9])
+    weights = rng.uniform(1, 2, 60)
+    write_vectors(vectors, id=range(60), w=weights)
+    flags = sets(input__filter=["id", "!=", 3], input__weights="w") + sets(input__log1p="features") * bool(step)
+    result = succeed(*FIT, "-k", "3", "--missing", missing, "--outliers", *flags)
+
+    rows = np.log1p(rows) if step else rows
+    used = (np.arange(60) != 3) & (~np.isnan(rows).any(axis=1) | (missing == "mean"))
+    result.assert_is_pca_of(rows[used], weights=weights[used])
+    assert result.table("features")["missing"].to_pylist() == np.isnan(rows).sum(axis=0).tolist()
+    scores = pca(rows[used], weights=weights[used]).prepared @ result.axes
+    np.testing.assert_allclose(result.scores, scores, atol=1e-9)
+    replayed = succeed("transform", "model", "data.parquet", "-o", "out").table("scores")
+    np.testing.assert_allclose(components(replayed)[used], scores, atol=1e-9)
+
+
+@pytest.mark.parametrize(("stored", "is_sparse"), [(10, True), (200, False)])
+def test_blocks_hold_what_the_footer_foretold(stored, is_sparse):
+    write_vectors([sparse(1000, range(stored), range(1, stored + 1))] * 60)
+    storage, recipe = Storage(), Recipe((Source("features", length=1000),))
+    (footer,) = read_footers(list_inputs([absolute("data.parquet")], storage).files, storage).values()
+    blocks = [each.block for each in read_prepared(Piece.whole(footer), recipe, Reading(storage, 100), Counter())]
+    assert [block.is_sparse for block in blocks] == [is_sparse] * 2
+    assert density([footer], recipe) == sum(block.values.size for block in blocks) / 60_000
+
+
+@pytest.mark.parametrize("width", [3, 500])
+@pytest.mark.parametrize(
+    ("indices", "values", "flags", "cause"),
+    [
+        ([-1], [5], [], "indices do not fit its size"),
+        ([500], [5], [], "indices do not fit its size"),
+        ([0, 1], [5], [], "indices do not fit its values"),
+        ([2, 0, 2], [5, 6, 7], [], "repeats an index"),
+        ([2], [None], [], "'features[2]' has a missing value (null or NaN) in row 3 of"),
+        ([2], [np.inf], ["--missing", "mean"], "'features[2]' has an infinite value in row 3 of"),
+        ([2], [-1], sets(input__log1p="features"), "'features[2]' has -1, which has no log1p, in row 3 of"),
+    ],
+)
+def test_a_bad_sparse_row_is_refused(width, indices, values, flags, cause):
+    write_vectors([sparse(width, [1], [1]), sparse(width, [], []), sparse(width, indices, values)])
+    assert cause in refuse(*FIT, *flags)
+
+
+def test_vectors_that_are_all_dense():
+    write_vectors([dense([1, 2]), None, dense([4, 0]), dense([3, 3])])
+    succeed(*FIT, "--missing", "drop").assert_is_pca_of([[1, 2], [4, 0], [3, 3]])
+
+
+def test_too_many_features_are_refused_before_any_is_made():
+    write_vectors([sparse(2**31 - 1, [5], [1])] * 2)
+    assert "2,147,483,647 features, and the limit is" in refuse(*FIT)
