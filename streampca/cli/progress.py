@@ -8,7 +8,8 @@ from datetime import timedelta
 
 import click
 
-LINE_EVERY = 10.0
+LINE_EVERY = 10.0  # seconds
+QUICK_STAGE = 1.0
 
 
 @contextmanager
@@ -36,17 +37,26 @@ def _line(stage: str, done: int, total: int, pace: str) -> None:
 
 
 class _Pace:
+    """Shows a stage now and then, and at its end. Of many quick, numbered stages it shows only some."""
+
     def __init__(self, show: Callable[[str, int, int, str], None], every: float) -> None:
         self.show, self.every = show, every
-        self.stage, self.done, self.started, self.shown = "", 0, 0.0, 0.0
+        self.stage, self.done, self.started = "", 0, 0.0
+        self.shown_stage, self.shown = "", 0.0
 
     def __call__(self, stage: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if stage != self.stage or done < self.done:
-            self.stage, self.done, self.started, self.shown = stage, 0, now, now
-        if done > self.done and (done == total or now - self.shown >= self.every):
+        if stage != self.stage or (self.done and not done):
+            self.stage, self.done, self.started = stage, 0, now
+        if done > self.done and self._is_due(now, done == total):
             rate = done / max(now - self.started, 1e-6)
             left = timedelta(seconds=round((total - done) / rate))
             self.show(stage, done, total, f"{done:,} of {total:,} rows, {rate:,.0f} rows/s, {left} left")
-            self.shown = now
+            self.shown_stage, self.shown = stage, now
         self.done = done
+
+    def _is_due(self, now: float, has_ended: bool) -> bool:
+        if not has_ended:
+            return now - max(self.shown, self.started) >= self.every
+        is_news = self.stage.split()[:1] != self.shown_stage.split()[:1]
+        return is_news or now - self.started >= QUICK_STAGE or now - self.shown >= self.every

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import dask.config
 from dask.base import annotate
+from dask.highlevelgraph import HighLevelGraph
 from distributed import KilledWorker
 
 import streampca
@@ -19,10 +20,10 @@ from streampca.data.fence import fenced
 from streampca.data.storage import Storage
 from streampca.engine import graphs, machine
 from streampca.engine.budget import Budget, Demand, fit_budget
-from streampca.engine.cluster_job import WorkerJob, other_version
+from streampca.engine.cluster_job import WorkerJob, other_version, pack
 from streampca.engine.cluster_sources import Source
 from streampca.engine.runner import Combine, Pass, Progress, R, Runner, T, default_memory
-from streampca.errors import ResourceError, count
+from streampca.errors import ResourceError, count, size
 
 POLL_EVERY = 0.5  # seconds
 LEAST_PATIENCE = 30.0  # for one answer from the scheduler, however short `worker_timeout` is
@@ -59,7 +60,14 @@ class ClusterRunner(Runner):
         return None
 
     def budget(self, demand: Demand) -> Budget:
-        """For the tightest worker. The solve is the client's, so it is not counted."""
+        """For the tightest worker. The solve is the client's, and may have all of its machine."""
+        if (needed := machine.resident() + demand.afterwards) > machine.memory():
+            error = ResourceError(
+                f"Solving for this many features needs about {size(needed)} of memory on the client, which has "
+                f"{size(machine.memory())}. Start the run on a larger machine, or use fewer columns."
+            )
+            error.needed = needed
+            raise error
         with self._talking():
             self._connect()
             self._last_worker = time.monotonic()
@@ -71,7 +79,7 @@ class ClusterRunner(Runner):
             fit_budget(replace(demand, afterwards=0), threads, self.memory or default_memory(available, used), used)
             for threads, available, used in set(workers)
         ]
-        return min(budgets, key=lambda budget: (budget.workers, budget.block_rows, budget.prefetch))
+        return min(budgets, key=lambda budget: (budget.workers, budget.block_rows, budget.prefetch, budget.spare))
 
     def everywhere(self, function: Callable[[], object]) -> None:
         """A worker that cannot be reached is passed over: this is for tidying up, also after a failure."""
@@ -87,9 +95,11 @@ class ClusterRunner(Runner):
             must_see = {path: f"the input {path}" for path in _sample(task.reads)}
             must_see |= {mark: f"the output {task.writes}"} if mark else {}
             self._tally = tally = _Tally()
-            job = self._job(task, budget, storage)
-            work = WorkerJob(job, budget, task.uses_lapack, streampca.__version__, must_see, self._topic, tally.token)
-            with self._submitted(graphs.build(work, task.items, task.stage, combine), task) as futures:
+            job, (items, schemas) = self._job(task, budget, storage), pack(task.items)
+            work = WorkerJob(
+                job, budget, task.uses_lapack, streampca.__version__, must_see, self._topic, tally.token, schemas
+            )
+            with self._submitted(graphs.build(work, items, task.stage, combine), task) as futures:
                 with self._talking():
                     failure = self._follow(futures, task)
                     results = [] if failure else self._gather(futures)
@@ -152,10 +162,12 @@ class ClusterRunner(Runner):
 
     @contextmanager
     def _submitted(self, graph: graphs.Graph, task: Pass[T, R]) -> Iterator[list[Any]]:
-        homes = {key: [self._homes[key[1]]] for key in graph[0] if task.sticky and self._has_home(key, task.stage)}
+        tasks, results = graph
+        homes = {key: [self._homes[key[1]]] for key in tasks if task.sticky and self._has_home(key, task.stage)}
         places = {"workers": lambda key: homes.get(key, []), "allow_other_workers": True} if homes else {}
         with self._talking(), annotate(**places), dask.config.set(_NO_SIZE_WARNING):
-            futures = self._client.get(*graph, sync=False)
+            # Given a plain dict, Dask hashes every task in it, which takes ten times as long as making them.
+            futures = self._client.get(HighLevelGraph.from_collections(task.stage, tasks), results, sync=False)
         try:
             yield futures
         finally:  # this cancels whatever is still to run

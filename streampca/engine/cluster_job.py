@@ -1,8 +1,10 @@
 """A pass as a Dask worker runs it."""
 
+import io
+import pickle
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from distributed import get_worker
 
 import streampca
 from streampca.data.storage import explained
+from streampca.data.types import Schema
 from streampca.engine.budget import Budget
 from streampca.engine.runner import Job, blas_limit
 from streampca.errors import ResourceError
@@ -34,11 +37,12 @@ class WorkerJob:
     must_see: dict[str, str]  # path: what it is
     topic: str  # of progress events
     token: str  # of this pass
+    schemas: list[Schema]  # that the packed items refer to
 
-    def __call__(self, item: Any) -> Any:
+    def __call__(self, packed: bytes) -> Any:
         with _turn(self):
             report = _Report(self.topic, self.token)
-            result = self.job.run(item, report.advance)
+            result = self.job.run(_Unpacker(packed, self.schemas).load(), report.advance)
             report.send()
             return result
 
@@ -55,6 +59,30 @@ class WorkerJob:
                     f"{who} cannot see {what}. Workers need the input and the output at the same paths as this "
                     "machine: put them on a shared file system, or in an object store."
                 )
+
+
+def pack(items: Iterable[Any]) -> tuple[list[bytes], list[Schema]]:
+    """Items as bytes, which cost the scheduler least, and without the schemas, which are most of their size."""
+    numbers: dict[Schema, int] = {}
+
+    class Packer(pickle.Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            return numbers.setdefault(value, len(numbers)) if type(value) is Schema else None
+
+    packed = []
+    for item in items:
+        Packer(buffer := io.BytesIO()).dump(item)
+        packed.append(buffer.getvalue())
+    return packed, list(numbers)
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, packed: bytes, schemas: list[Schema]) -> None:
+        super().__init__(io.BytesIO(packed))
+        self.schemas = schemas
+
+    def persistent_load(self, number: int) -> Schema:
+        return self.schemas[number]
 
 
 class _Report:
@@ -78,16 +106,17 @@ class _Report:
         self.worker.log_event(self.topic, [self.token, self.key[1], self.rows, self.worker.address])
 
 
+@dataclass
 class _Seat:
     """What the tasks of one pass share in one worker, for as long as any of them is running."""
 
-    def __init__(self, job: WorkerJob) -> None:
-        self.slots, self.users = threading.Semaphore(job.budget.workers), 0
+    slots: threading.Semaphore
+    users: int = 0
 
 
 _lock = threading.Lock()
 _seats: dict[tuple[str, str], _Seat] = {}
-_checked: dict[str, str] = {}  # worker: the last pass that it was checked for
+_checked: dict[str, object] = {}  # worker: the run and the paths that it was last checked for
 _limits: list[Any] = []  # the BLAS's limit is the whole process's, so the last task to end lifts them all
 
 
@@ -96,12 +125,12 @@ def _turn(job: WorkerJob) -> Iterator[None]:
     """Waits until the memory budget allows another task in this worker."""
     address = get_worker().address
     with _lock:
-        if _checked.get(address) != job.token:
+        if _checked.get(address) != (job.topic, job.must_see):
             job.check()
-            _checked[address] = job.token
+            _checked[address] = job.topic, job.must_see
         if (place := (address, job.token)) not in _seats:
             _limits.append(blas_limit(job.budget.threads, job.uses_lapack))
-            _seats[place] = _Seat(job)
+            _seats[place] = _Seat(threading.Semaphore(job.budget.workers))
         seat = _seats[place]
         seat.users += 1
     try:

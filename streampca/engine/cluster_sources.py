@@ -46,7 +46,7 @@ def started(name: str, options: Mapping[str, Any], workers: int | None) -> Sourc
     except (ImportError, AttributeError, ValueError) as error:
         remedy = "Install streampca with its `jobqueue` extra." if "jobqueue" in str(error) else "Check its name."
         raise SettingsError(f"The cluster class {name} cannot be imported ({error}). {remedy}") from error
-    if not inspect.isclass(kind) or not all(hasattr(kind, method) for method in ("scale", "close")):
+    if not inspect.isclass(kind) or not all(hasattr(kind, method) for method in ("scale", "__exit__")):
         raise SettingsError(f"{name} is not a Dask cluster class, such as distributed.LocalCluster.")
     try:
         inspect.signature(kind).bind(**options)
@@ -89,7 +89,7 @@ def _started(kind: Any, options: Mapping[str, Any], workers: int | None, timeout
     with ExitStack() as stack:
         try:
             stack.enter_context(redirect_stdout(sys.stderr))  # some classes print, and stdout is for the result
-            cluster = stack.enter_context(kind(**options))
+            stack.callback(_close, cluster := kind(**options))
             # Most classes start with no workers, and would wait for ever.
             if workers or not (options.get("n_workers") or getattr(cluster, "worker_spec", None)):
                 _scale(cluster, workers or 1)
@@ -112,6 +112,15 @@ def _scale(cluster: Any, workers: int) -> None:
         cluster.sync(submit)
     else:
         cluster.scale(workers)
+
+
+def _close(cluster: Any) -> None:
+    """A failure here must not hide how the run itself ended."""
+    try:
+        cluster.__exit__(None, None, None)
+    except Exception as error:
+        name, cause = type(cluster).__name__, type(error).__name__
+        print(f"{name} did not close cleanly ({cause}). Check that none of its workers is left.", file=sys.stderr)
 
 
 def _one_line(error: BaseException) -> str:
