@@ -1,7 +1,8 @@
 """The checks that stop an unattended run before it publishes something that it should not."""
 
+from collections import Counter
+
 from streampca.core.drift import Drift
-from streampca.core.summary import Summary
 from streampca.errors import GuardError, some
 from streampca.pipeline.changes import Changes
 from streampca.pipeline.request import Request
@@ -34,15 +35,17 @@ def before_reading(request: Request, previous: Snapshot | None, changes: Changes
     return guards
 
 
-def after_solving(request: Request, previous: Snapshot | None, new: Summary, drift: Drift | None) -> dict[str, str]:
-    """`new` summarises the rows that the previous version did not have."""
+def after_solving(
+    request: Request, previous: Snapshot | None, new: Counter[str], drift: Drift | None
+) -> dict[str, str]:
+    """`new` tallies the rows that the previous version did not have, and gives their number as "rows"."""
     guards: dict[str, str] = {}
     if not previous or not _is_guarded(request):
         return guards
     refit, tally = request.pipeline.refit, previous.state.tally
-    rows_before, rows = previous.version.rows + tally.get("dropped", 0), new.rows + new.tally["dropped"]
+    rows_before, rows = previous.version.rows + tally.get("dropped", 0), new["rows"] + new["dropped"]
     shares = {
-        name: (new.tally[f"missing:{name}"] / rows, tally.get(f"missing:{name}", 0) / rows_before)
+        name: (new[f"missing:{name}"] / rows, tally.get(f"missing:{name}", 0) / rows_before)
         for name in (previous.state.recipe.names if rows else ())
     }
     risen = [

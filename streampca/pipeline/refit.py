@@ -6,7 +6,6 @@ from typing import Any
 
 from streampca.core.drift import follow
 from streampca.core.model import Model
-from streampca.core.summary import Summary
 from streampca.data import paths
 from streampca.data.converters import Scorer
 from streampca.data.scores import ScoreFile, Scoring, stems
@@ -91,8 +90,7 @@ def _execute(plan: Plan, runner: Runner) -> Result:
         raise DataError(f"{cause or 'Every feature is constant'}, so there is no variance. Choose other `columns`.")
     if previous:
         model, drift = follow(previous.model, previous.state.recipe.names, model, recipe.names)
-    new = replace(Summary.empty(0), rows=fitted.new["rows"], tally=fitted.new)
-    guards.enforce(guards.after_solving(found.request, previous, new, drift))
+    guards.enforce(guards.after_solving(found.request, previous, fitted.new, drift))
 
     with store.drafting(found.entry) as folder:
         scored = _score(plan, model, f"{folder}/scores", runner)

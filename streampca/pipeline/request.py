@@ -19,11 +19,15 @@ class Request:
     rewrites: str | None = None  # an answer for this command alone, which is not stored
 
     def __post_init__(self) -> None:
-        source, refit = self.pipeline.input, self.pipeline.refit
+        source, model, refit = self.pipeline.input, self.pipeline.model, self.pipeline.refit
+        is_krylov, appends = model.method == "krylov", refit.mode == "append"
+        is_count = isinstance(model.components, int)
         conflicts = {
             "`weights` and `counts` cannot go together: choose one.": source.weights and source.counts,
             "`half_life` gives relative weights, so it cannot go with `counts`.": refit.half_life and source.counts,
             "`one_hot` needs a list of values for each column.": not all(source.one_hot.values()),
+            "`method: krylov` needs `components` as a count, such as 10.": is_krylov and not is_count,
+            "`method: krylov` rereads every file, so it cannot go with `mode: append`.": is_krylov and appends,
         }
         if found := [message for message, applies in conflicts.items() if applies]:
             raise SettingsError(" ".join(found))

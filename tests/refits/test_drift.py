@@ -47,7 +47,7 @@ def test_distance_and_angle_are_as_defined(lake):
 
 
 @pytest.mark.parametrize("offset", [0, 1e10])
-@pytest.mark.parametrize("method", ["auto", "gram", "tsqr"])
+@pytest.mark.parametrize("method", ["auto", "gram", "tsqr", "krylov"])
 def test_a_refit_finds_a_direction_that_had_no_variance(lake, method, offset):
     lake.put("a", np.column_stack([B, np.zeros(4)]) + offset)
     lake.run("-k", 1, "--method", method)

@@ -100,6 +100,10 @@ def test_a_vanished_file_that_must_be_read_is_named_with_the_remedy(appending, f
     assert_whole(appending.run(*flags), B[1:])
 
 
+def test_krylov_is_refused_in_append_mode(appending):
+    assert "cannot go with `mode: append`" in appending.refused("--method", "krylov", status=2)
+
+
 def test_updated_files_outlast_runs_and_their_own_deletion(lake):
     lake.put("a")
     lake.run()
