@@ -10,6 +10,7 @@ from benchmarks.harness import HERE, ROUNDS, environment
 LIBRARIES = {
     "streampca": ("streampca", "streampca"),
     "sklearn": ("scikit-learn `PCA`", "streampca"),
+    "arpack": ("scikit-learn `PCA`, arpack", "streampca"),
     "incremental": ("scikit-learn `IncrementalPCA`", "streampca"),
     "dask-ml": ("dask-ml `PCA`, full", "dask-ml"),
 }
@@ -23,12 +24,13 @@ def measured(task, library, rows):
 def against(peer, task, rows, title):
     rounds = [[measured(task, library, rows) for library in ("streampca", peer)] for _ in range(ROUNDS)]
     print(f"\n### {title}\n\n| | time | × first | allocated | error |\n| --- | --: | --: | --: | --: |")
-    first = None
+    first, truth = None, rounds[0][0]["truth"] or rounds[0][1]["variances"]  # with no oracle, the peer's stand in
     for library, runs in zip(("streampca", peer), zip(*rounds, strict=True), strict=True):
         seconds = statistics.median(run["seconds"] for run in runs)
         first = first or seconds
         time = f"{seconds:.2f} s" if seconds > 0.01 else f"{seconds * 1e6:,.0f} µs"
-        allocated, error = (max(run[key] for run in runs) for key in ("allocated", "error"))
+        allocated = max(run["allocated"] for run in runs)
+        error = max(abs(found / true - 1) for run in runs for found, true in zip(run["variances"], truth, strict=False))
         cells = LIBRARIES[library][0], time, f"{seconds / first:.2f}", f"{allocated / 1e6:,.0f} MB", f"{error:.0e}"
         print(f"| {' | '.join(cells)} |", flush=True)
 
@@ -39,3 +41,12 @@ def python(rows=1_000_000):
     against("sklearn", "in_memory", rows, f"A NumPy array of {rows:,} × 100")
     against("sklearn", "small_fit", 150, "A fit of 150 × 4")
     against("sklearn", "one_row", 150, "A transform of one row")
+
+
+def sparse(rows=200_000):
+    against(
+        "arpack",
+        "sparse_fit",
+        rows,
+        f"Sparse: {rows:,} × {rows * 3 // 20:,} at 1%, 50 components; error against arpack",
+    )

@@ -13,6 +13,7 @@ COMPONENTS, COLUMNS, PARTS, BATCH_ROWS = 10, 100, 20, 1000
 CLASSES = {
     "streampca": ("streampca", "PCA", {}),
     "sklearn": ("sklearn.decomposition", "PCA", {}),
+    "arpack": ("sklearn.decomposition", "PCA", {"svd_solver": "arpack", "random_state": 0}),
     "incremental": ("sklearn.decomposition", "IncrementalPCA", {}),
     "dask-ml": ("dask_ml.decomposition", "PCA", {"svd_solver": "full"}),
 }
@@ -49,13 +50,35 @@ def one_row(make, x):
     return lambda: (pca.transform(row), pca)[1]
 
 
+def sparse_fit(make, x):
+    return lambda: make(50).fit(x)
+
+
+def counts_of_words(rows, topics=100, density=0.01):
+    """Each row draws half of its words from one of some topics of unequal size, and half from all words."""
+    from scipy import sparse
+
+    random, columns = np.random.default_rng(0), rows * 3 // 20
+    each = int(columns * density)
+    vocabularies = random.integers(columns, size=(topics, 5 * each), dtype=np.int32)
+    shares = np.arange(1, topics + 1) ** -0.7
+    topic = random.choice(topics, (rows, 1), p=shares / shares.sum())
+    words = random.integers(columns, size=(rows, each), dtype=np.int32)
+    words[:, ::2] = vocabularies[topic, random.integers(5 * each, size=words[:, ::2].shape, dtype=np.int32)]
+    ends = np.arange(0, words.size + 1, each, dtype=np.int32)
+    x = sparse.csr_array((np.ones(words.size), words.ravel(), ends), (rows, columns))
+    x.sum_duplicates()
+    return x
+
+
 def measure(task, library, rows):
     module, name, options = CLASSES[library]
     kind = getattr(import_module(module), name)
     is_small = task in ("small_fit", "one_row")
     parts = 1 if is_small else PARTS
     spec = {"files": parts, "rows": rows // parts, "columns": 4 if is_small else COLUMNS}
-    x = np.ascontiguousarray(np.concatenate(list(blocks(**spec))))
+    is_sparse = task == "sparse_fit"
+    x = counts_of_words(rows) if is_sparse else np.ascontiguousarray(np.concatenate(list(blocks(**spec))))
     call = globals()[task](lambda components: kind(components, **options), x)
 
     tracemalloc.start()  # this call also does any imports that were put off
@@ -63,8 +86,8 @@ def measure(task, library, rows):
     tracemalloc.stop()
     calls = 2000 if is_small else 1
     seconds = timeit.timeit(call, number=calls) / calls
-    error = max(abs(value / true - 1) for value, true in zip(found, true_variances(spec, fill=False), strict=False))
-    return {"seconds": seconds, "allocated": allocated, "error": float(error)}
+    truth = None if is_sparse else true_variances(spec, fill=False)
+    return {"seconds": seconds, "allocated": allocated, "variances": found.tolist(), "truth": truth}
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Rows that are already in memory. They are chosen and prepared by the same rules as the rows of a file."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streampca.core.blocks import DENSE_VALUES, Block
 from streampca.data import types
 from streampca.data.catalog import PEEK_ROWS, Catalog
 from streampca.data.footers import Footer
@@ -24,6 +26,12 @@ Reader = Callable[[range], Prepared]  # of some neighbouring rows; several threa
 
 WHOLE = "the input"
 _NO_COLUMNS = pa.RecordBatch.from_pylist([])
+
+
+def footer_of(name: str, rows: int, schema: pa.Schema = _NO_COLUMNS.schema) -> Footer:
+    """As if the rows were a file. Categories are labels, as an index is: readers give partition keys so."""
+    labels = (*types.pandas_index(schema)[0], *(each.name for each in schema if pa.types.is_dictionary(each.type)))
+    return Footer(File(name, name, 0, "", ""), Schema(schema, labels), 0, "", (max(rows, 1),), (0,), 0, None)
 
 
 class Held(ABC):
@@ -47,17 +55,19 @@ class Held(ABC):
     def catalog(self) -> Catalog:
         raise TypeError("Only a table has a catalog of columns.")
 
-    def _footer(self, schema: pa.Schema = _NO_COLUMNS.schema) -> Footer:
-        file = File(self.name, self.name, 0, "", "")
-        # Categories are labels, as an index is. Readers give a folder's partition keys so.
-        labels = (*types.pandas_index(schema)[0], *(each.name for each in schema if pa.types.is_dictionary(each.type)))
-        return Footer(file, Schema(schema, labels), 0, "", (max(self.rows, 1),), (0,), 0, None)
+    def kept_sparse(self) -> "Held":
+        """The same rows, for a caller that takes sparse blocks."""
+        return self
+
+    def row_values(self, recipe: Recipe) -> int:
+        """How many numbers a row of a block holds."""
+        return recipe.width
 
     def _numbers(self, span: range) -> range:
         return range(self.first + span.start, self.first + span.stop)
 
     def _reader_of(self, features: Callable[[slice], NDArray[Any]], recipe: Recipe) -> Reader:
-        footer = self._footer()
+        footer = footer_of(self.name, self.rows)
 
         def read(span: range) -> Prepared:
             rows = Rows(footer, _NO_COLUMNS, self._numbers(span))
@@ -77,6 +87,9 @@ class Matrix(Held):
     def is_single(self, recipe: Recipe) -> bool:
         return _is_single(self.data.dtype)
 
+    def kept_sparse(self) -> Held:
+        return self if isinstance(self.data, np.ndarray) else Sparse(self.data, self.name, self.first)
+
     def _dense(self, rows: slice) -> NDArray[Any]:
         block = self.data[rows]
         if isinstance(block, np.ma.MaskedArray):
@@ -85,12 +98,40 @@ class Matrix(Held):
         return values if values.dtype in (np.float64, np.float32) else values.astype(np.float64)
 
 
+class Sparse(Matrix):
+    """A CSR matrix whose blocks stay sparse."""
+
+    def row_values(self, recipe: Recipe) -> int:
+        return max(self.data.nnz // max(self.rows, 1), 1)
+
+    def reader(self, recipe: Recipe, also: Sequence[str] = ()) -> Reader:
+        from scipy.sparse import csr_array
+
+        footer, dtype = footer_of(self.name, self.rows), np.float32 if self.is_single(recipe) else np.float64
+
+        def read(span: range) -> Prepared:
+            values, numbers = csr_array(self.data[span.start : span.stop], dtype=dtype), self._numbers(span)
+            values.sum_duplicates()  # a slice is a copy
+            odd = np.unique(np.searchsorted(values.indptr, np.flatnonzero(~np.isfinite(values.data)), "right") - 1)
+            tally: Counter[str] = Counter()
+            step = max(DENSE_VALUES // self.width, 1)
+            for start in range(0, len(odd), step):  # only these rows are made dense, to be counted or refused
+                some: Any = odd[start : start + step]
+                found = _Ready(Rows(footer, _NO_COLUMNS, some + numbers.start), recipe, values[some].toarray()).run()
+                tally += found.block.tally
+            kept = ~np.isin(np.arange(len(span)), odd) if tally["dropped"] else None
+            block = Block(values if kept is None else values[kept], tally=tally)
+            return Prepared(Rows(footer, _NO_COLUMNS, numbers), block, kept, kept is None and bool(len(odd)))
+
+        return read
+
+
 class Table(Held):
     """An Arrow table."""
 
     @cached_property
     def catalog(self) -> Catalog:
-        return _TableCatalog(self._footer(self.data.schema), self.data)
+        return _TableCatalog(footer_of(self.name, self.rows, self.data.schema), self.data)
 
     def reader(self, recipe: Recipe, also: Sequence[str] = ()) -> Reader:
         self.catalog.check(recipe)

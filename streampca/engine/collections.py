@@ -4,6 +4,7 @@ import math
 import operator
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,11 @@ import dask.array as da
 import numpy as np
 
 from streampca.core.summary import merge
-from streampca.engine import graphs, machine
+from streampca.data.reader import Reading
+from streampca.engine import cluster_sources, graphs, machine
+from streampca.engine.budget import Budget, Demand
+from streampca.engine.products import Part
+from streampca.engine.runner import Advance, Pass, Runner
 from streampca.engine.threads import BLAS, MOST_BLOCK_VALUES
 from streampca.errors import DataError
 
@@ -49,6 +54,34 @@ def fold_frame(frame: Any, weights: Any, work: Callable[[Any, Any], Any], combin
         raise DataError("For a Dask dataframe, `sample_weight` must be a Dask series or the name of a column.")
     each = frame.map_partitions(_Opaque(partial(_on_partition, work, weights)), meta=_OBJECTS, enforce_metadata=False)
     return _computed(each, combine)
+
+
+class CollectionRunner(Runner):
+    """Runs Krylov's passes through `fold`, one of the two above. An item is a block with its weights.
+
+    It keeps nothing between passes: that is for the user to decide, with `persist`.
+    """
+
+    def __init__(self, local: Runner, fold: Callable[[Callable[[Any, Any], Any], graphs.Combine], Any]) -> None:
+        super().__init__(local.storage, local.workers, local.memory, None)
+        self.folding = fold
+
+    def budget(self, demand: Demand) -> Budget:
+        return replace(super().budget(demand), spare=0)
+
+    def everywhere(self, function: Callable[[], object]) -> None:
+        function()
+        if client := cluster_sources.active_client():
+            client.run(function)
+
+    def _run(self, task: Pass[Any, Any], combine: graphs.Combine | None) -> list[Any]:
+        assert combine
+        how = Reading(self.storage, self.budget(task.demand).block_rows)
+        return [self.folding(partial(_on_part, task.work, how), combine)]
+
+
+def _on_part(work: Callable[[Part, Reading, Advance], Any], how: Reading, block: Any, weights: Any) -> Any:
+    return work(Part(uuid.uuid4().int, (block, weights), 0), how, lambda rows: None)
 
 
 def map_array(array: Any, work: Callable[[Any], Any], width: int, dtype: Any) -> Any:

@@ -23,6 +23,7 @@ from streampca.estimator.source import Fold, RowSource
 
 SHOWN_COMPONENTS, SHOWN_LOADINGS = 10, 3
 CONFIDENCE = 0.99
+SAMPLE_VALUES = 20_000_000
 
 
 def html(title: str, fit: Fit) -> str:
@@ -100,7 +101,7 @@ def _draw(fit: Fit, source: RowSource, columns: list[str]) -> _Drawn:
     for name in columns:
         source.catalog.require(name, "color or label")
     recipe = matched(source, fit.contents.recipe_for_new_rows, fit.contents.has_names)
-    combine = partial(_smallest, SAMPLE_ROWS)
+    combine = partial(_smallest, min(SAMPLE_ROWS, max(SAMPLE_VALUES // recipe.width, 100)))
     if not (drawn := source.fold(Fold(recipe, partial(_draw_from, columns, combine), combine, also=columns))):
         raise DataError("X has no usable row to draw.")
     return drawn

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate
@@ -10,7 +11,6 @@ from typing import Any
 import pyarrow as pa
 
 from streampca.core.blocks import Block
-from streampca.core.summary import Summary
 from streampca.data import paths
 from streampca.data.catalog import Catalog
 from streampca.data.footers import Footer, read_footers
@@ -18,14 +18,17 @@ from streampca.data.labels import labels_of
 from streampca.data.listing import Listing, list_inputs, locate
 from streampca.data.prepare import Prepared, read_prepared
 from streampca.data.reader import Piece, Reading, Rows
-from streampca.data.scores import Layout
+from streampca.data.recipe import Recipe
+from streampca.data.scores import Layout, is_single
 from streampca.data.storage import Storage
 from streampca.engine import threads
 from streampca.engine.budget import demand_of
-from streampca.engine.runner import Advance, Pass
+from streampca.engine.products import Part
+from streampca.engine.runner import Advance, Pass, Runner
+from streampca.engine.shape import PRODUCT_ROWS
 from streampca.errors import DataError, GuardError, some
 from streampca.estimator.running import Settings
-from streampca.estimator.source import Fold, RowSource, Rowwise
+from streampca.estimator.source import Fold, Passes, RowSource, Rowwise
 from streampca.pipeline import batches, forgetting, passes
 from streampca.pipeline.chunks import ROWS_PER_FEATURE
 from streampca.pipeline.config import Config, running
@@ -39,6 +42,7 @@ class Files(RowSource):
     def __init__(self, footers: list[Footer], config: Config, listing: Listing) -> None:
         self.footers, self.config, self.listing = footers, config, listing
         self.storage, self.rows = Storage(config.storage_options), sum(footer.rows for footer in footers)
+        self.runner: Runner | None = None  # while `passes` is open, so that a fit starts only one cluster
 
     @classmethod
     def at(cls, inputs: Sequence[Any], settings: Settings | None) -> "Files":
@@ -53,10 +57,17 @@ class Files(RowSource):
     def catalog(self) -> Catalog:
         return Catalog(self.footers, self.storage)
 
-    def members(self, summary: Summary, pinned: bool) -> tuple[Member, ...]:
-        return tuple(
-            Member(each.file, each.rows, each.digest, form=summary.form, pinned=pinned) for each in self.footers
-        )
+    def members(self, form: str, pinned: bool) -> tuple[Member, ...]:
+        return tuple(Member(each.file, each.rows, each.digest, form=form, pinned=pinned) for each in self.footers)
+
+    @classmethod
+    def again(cls, members: Sequence[Member], settings: Settings | None) -> "Files | None":
+        """The members' files, if they are all still as they were."""
+        config, files = load_config(settings), [member.file for member in members]
+        storage = Storage(config.storage_options)
+        if {file.fingerprint for file in files} - {file.fingerprint for file in locate(files, storage).values()}:
+            return None
+        return cls(list(read_footers(files, storage).values()), config, Listing())
 
     def new_to(self, contents: Contents) -> "Files":
         """Without the files that a model holds already, or was told to forget. These are named as skipped."""
@@ -86,17 +97,35 @@ class Files(RowSource):
             raise GuardError({"rewrites": f"{some(doubts, 3)}. {remedy}"})
 
     def fold(self, fold: Fold) -> Any:
-        if fold.weights is not None:
-            raise DataError("For files, `sample_weight` must be the name of a column.")
         recipe, rows = fold.recipe, self.rows or 0
-        self.catalog.check(recipe)
-        if not (chunks := list(batches.cut(self.footers, recipe.width, ROWS_PER_FEATURE * recipe.width))):
+        if not (chunks := self._chunks(recipe, fold.weights, ROWS_PER_FEATURE * recipe.width)):
             return fold.work(iter(()), 1)
         demand = demand_of(self.footers, recipe, len(chunks), summary_rows=fold.summary_rows, labels=fold.also)
         reads = [footer.file.path for footer in self.footers]
         task = Pass("fitting", partial(_fold_chunk, fold), chunks, rows, demand, uses_lapack=True, reads=reads)
-        with running(self.config, use_active_client=True) as runner:
+        with nullcontext(self.runner) if self.runner else running(self.config, use_active_client=True) as runner:
             return runner.fold(task, fold.combine)
+
+    def is_single(self, recipe: Recipe) -> bool:
+        return is_single(self.catalog, recipe)
+
+    @contextmanager
+    def passes(self, recipe: Recipe, weights: Any) -> Iterator[Passes]:
+        chunks = self._chunks(recipe, weights, PRODUCT_ROWS)
+        parts = [Part(index, pieces, sum(piece.rows for piece in pieces)) for index, pieces in enumerate(chunks)]
+        tasks = len(self._chunks(recipe, weights, ROWS_PER_FEATURE * recipe.width))
+        reads = [footer.file.path for footer in self.footers]
+        with running(self.config, use_active_client=True) as self.runner:
+            try:
+                yield Passes(self.runner, partial(_read_again, recipe), parts, tasks, self.footers, recipe, reads)
+            finally:
+                self.runner = None
+
+    def _chunks(self, recipe: Recipe, weights: Any, least_rows: int) -> list[tuple[Piece, ...]]:
+        if weights is not None:
+            raise DataError("For files, `sample_weight` must be the name of a column.")
+        self.catalog.check(recipe)
+        return list(batches.cut(self.footers, recipe.width, least_rows))
 
     def map(self, rowwise: Rowwise) -> Any:
         """A Dask dataframe of the labels and the new columns. Its index numbers the rows."""
@@ -119,18 +148,24 @@ class Files(RowSource):
 
 
 def _fold_chunk(fold: Fold, pieces: Sequence[Piece], how: Reading, advance: Advance) -> Any:
-    return fold.work(_blocks(fold, pieces, how, advance), how.block_rows)
+    return fold.work(_blocks(fold.recipe, fold.also, pieces, how, advance), how.block_rows)
 
 
-def _blocks(fold: Fold, pieces: Sequence[Piece], how: Reading, advance: Advance) -> Iterator[Prepared]:
+def _read_again(recipe: Recipe, pieces: Sequence[Piece], how: Reading, advance: Advance) -> Iterator[Block]:
+    return (prepared.block for prepared in _blocks(recipe, (), pieces, how, advance))
+
+
+def _blocks(
+    recipe: Recipe, also: Sequence[str], pieces: Sequence[Piece], how: Reading, advance: Advance
+) -> Iterator[Prepared]:
     skipped: Counter[str] = Counter()
     for piece in pieces:
-        for prepared in read_prepared(piece, fold.recipe, how, skipped, fold.also):
+        for prepared in read_prepared(piece, recipe, how, skipped, also):
             yield prepared
             advance(len(prepared.rows))
     if skipped:
         rows = Rows(pieces[0].footer, pa.RecordBatch.from_pylist([]), range(0))
-        yield Prepared(rows, Block.empty(fold.recipe.width, skipped), None, False)
+        yield Prepared(rows, Block.empty(recipe.width, skipped), None, False)
 
 
 def _map_piece(rowwise: Rowwise, labels: pa.Schema, single: bool, how: Reading, item: tuple[Piece | None, int]) -> Any:

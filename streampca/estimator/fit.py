@@ -10,19 +10,17 @@ from streampca.core.blocks import summarise
 from streampca.core.drift import follow
 from streampca.core.model import Model, Options, solve
 from streampca.core.summary import Form, Summary, merge
-from streampca.data.footers import read_footers
-from streampca.data.listing import Listing, locate
 from streampca.data.prepare import Prepared
 from streampca.data.recipe import Recipe
-from streampca.data.storage import Storage
+from streampca.engine.shape import LEAST_KRYLOV_FEATURES
 from streampca.engine.threads import BLOCK_VALUES
-from streampca.errors import DataError, count
+from streampca.errors import DataError, SettingsError, count
 from streampca.estimator.files import Files
 from streampca.estimator.memory import InMemory, blocks_of, checked_weights
 from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, RowSource
-from streampca.pipeline.contents import Batch, Contents
-from streampca.pipeline.loading import load_config
+from streampca.estimator.wide import by_krylov
+from streampca.pipeline.contents import NO_SUMMARY, Batch, Contents, only_counts
 from streampca.store.store import Store
 
 
@@ -35,25 +33,6 @@ def _summarise(width: int, form: Form, blocks: Iterator[Prepared], block_rows: i
     return summarise((prepared.block for prepared in blocks), width, form, block_rows)
 
 
-def grown(contents: Contents, source: RowSource, weights: Any, method: str, is_partial: bool) -> Contents:
-    """Any row may later be merged or saved, and never be read again, so `auto` keeps a factor's accuracy."""
-    form: Form = "gram" if method == "gram" else "tsqr"
-    if isinstance(source, Files):
-        source = source.new_to(contents)
-        inputs = contents.inputs or tuple(source.listing.by_input)
-        contents = replace(contents, inputs=inputs, skipped=contents.skipped | source.listing.skipped)
-        if not source.footers:
-            return contents
-        summary = source.fold(summarising(contents.recipe, form, source, weights))
-        return contents.with_batch(Batch(source.members(summary, pinned=is_partial), summary))
-    fold = summarising(contents.recipe, form, source, weights)
-    if is_partial and isinstance(source, InMemory) and source.held.rows * contents.recipe.width < BLOCK_VALUES:
-        for prepared in blocks_of(source.held, fold, checked_weights(weights, source.held.rows)):
-            contents = contents.with_block(prepared.block, form)
-        return contents
-    return contents.with_rows(source.fold(fold))
-
-
 @dataclass(eq=False)
 class Fit:
     """The state of an estimator after one call, with the settings of that call."""
@@ -63,7 +42,7 @@ class Fit:
     method: str
     config: Settings | None = field(repr=False)
     loaded: Model | None = None  # from a store: the signs follow it
-    is_as_loaded: bool = False
+    given: Model | None = None  # it needs no solve: it is the loaded one, or Krylov's
     seen: dict[str, str] = field(default_factory=dict)  # by store: the current version's folder, when last looked at
     saved_to: set[str] = field(default_factory=set)  # the folders of versions that hold just this model
 
@@ -77,16 +56,72 @@ class Fit:
         total = self.contents.total
         return total.weight - (1 if self.options.counts else total.squared_weight / total.weight)
 
+    def add(self, source: RowSource, weights: Any, is_partial: bool) -> None:
+        """Only before the model is first asked for."""
+        contents, recipe = self.contents, self.contents.recipe
+        if isinstance(source, Files):
+            source = source.new_to(contents)
+            inputs = contents.inputs or tuple(source.listing.by_input)
+            self.contents = replace(contents, inputs=inputs, skipped=contents.skipped | source.listing.skipped)
+        if not contents.is_summarised:
+            self._refit(source, weights)
+        elif is_partial or (recipe.width < LEAST_KRYLOV_FEATURES and self.method != "krylov"):
+            self._summarise(source, weights, is_partial)
+        else:
+            self._fit_wide(source, weights)
+
+    def _summarise(self, source: RowSource, weights: Any, is_partial: bool) -> None:
+        """Any row may later be merged or saved, and never be read again, so `auto` keeps a factor's accuracy."""
+        form: Form = "gram" if self.method == "gram" else "tsqr"
+        fold = summarising(self.contents.recipe, form, source, weights)
+        if isinstance(source, Files):
+            if source.footers:
+                summary = source.fold(fold)
+                self.contents = self.contents.with_batch(Batch(source.members(summary.form, is_partial), summary))
+        elif is_partial and isinstance(source, InMemory) and source.held.rows * fold.recipe.width < BLOCK_VALUES:
+            for prepared in blocks_of(source.held, fold, checked_weights(weights, source.held.rows)):
+                self.contents = self.contents.with_block(prepared.block, form)
+        else:
+            self.contents = self.contents.with_rows(source.fold(fold))
+
+    def _fit_wide(self, source: RowSource, weights: Any) -> None:
+        contents = self.contents
+        with source.passes(contents.recipe, weights) as passes:
+            if self.method == "krylov" and not (passes and isinstance(self.options.components, int)):
+                raise SettingsError("method='krylov' needs a count as `n_components`, and rows that can be read again.")
+            found = passes and passes.parts and by_krylov(source, passes, contents.recipe, self.options, self.method)
+            if not found:
+                return self._summarise(source, weights, is_partial=False)
+        moments, self.given = found
+        counts = only_counts(contents.recipe.width, moments.rows, moments.weight, moments.squared_weight, moments.tally)
+        if isinstance(source, Files):
+            contents = contents.with_batch(Batch(source.members("krylov", pinned=False), counts))
+        else:
+            contents = contents.with_rows(counts)
+        self.contents = replace(contents, is_summarised=False)
+        return None
+
+    def _refit(self, new: RowSource, weights: Any) -> None:
+        """Krylov left no summary to add to, so the files that it read are read again with the new ones."""
+        contents = self.contents
+        old = None if contents.loose.rows else Files.again([m for m in contents.members if m.weight], self.config)
+        if not old or not isinstance(new, Files):
+            raise DataError(NO_SUMMARY)
+        pinned = {member.file for member in contents.members if member.pinned} | {each.file for each in new.footers}
+        self.contents = replace(contents, batches=(), is_summarised=True)
+        self._fit_wide(Files(old.footers + new.footers, old.config, old.listing), weights)
+        (batch,) = self.contents.batches
+        members = tuple(replace(member, pinned=member.file in pinned) for member in batch.members)
+        self.contents = replace(self.contents, batches=(replace(batch, members=members),))
+
     @cached_property
     def model(self) -> Model:
         self._check_rows()
-        if self.loaded and self.is_as_loaded:
-            return self.loaded
-        model = solve(self.contents.total, self.options)
-        if self.contents.total.form == "gram" and not model.is_exact and self.method == "auto":
+        model = self.given or solve(self.contents.total, self.options)
+        if not self.given and self.contents.total.form == "gram" and not model.is_exact and self.method != "gram":
             self.contents = _as_factors(self.contents, self.config)
             model = solve(self.contents.total, self.options)
-        if self.loaded and self.loaded.total_variance:
+        if self.loaded and self.loaded.total_variance and model is not self.loaded:
             return follow(self.loaded, self.contents.recipe.names, model, self.contents.recipe.names)[0]
         wanted = self.options.components
         if isinstance(wanted, int) and wanted > model.components and not self.loaded:
@@ -109,16 +144,15 @@ class Fit:
 
 def _as_factors(contents: Contents, settings: Settings | None) -> Contents:
     """Reads again the files of which there is only a Gram matrix, as a run does when it needs more precision."""
-    config, batches = load_config(settings), []
-    storage = Storage(config.storage_options)
+    batches = []
     for batch in contents.batches:
         members = [member for member in batch.members if member.weight is not None]
-        files = [member.file for member in members if member.form != "tsqr" or not batch.store]
-        present = {file.fingerprint for file in locate(files, storage).values()}
-        if batch.summary.form == "gram" and all(file.fingerprint in present for file in files):
-            source = Files(list(read_footers(files, storage).values()), config, Listing())
+        rough = [member for member in members if member.form != "tsqr" or not batch.store]
+        if batch.summary.form == "gram" and (source := Files.again(rough, settings)):
             exact = set(chain.from_iterable(member.summaries for member in members if member.form == "tsqr"))
-            stored = [Store(batch.store, storage).read_summary(name) for name in sorted(exact)] if batch.store else []
+            stored = (
+                [Store(batch.store, source.storage).read_summary(name) for name in sorted(exact)] if batch.store else []
+            )
             batch = replace(batch, summary=merge([source.fold(summarising(contents.recipe, "tsqr", source)), *stored]))
         batches.append(batch)
     contents = replace(contents, batches=tuple(batches))

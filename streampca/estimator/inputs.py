@@ -27,7 +27,7 @@ def source_of(data: Any, config: Settings | None) -> RowSource:
     if kind & {("dask", "Array"), ("dask", "DataFrame")}:
         from streampca.estimator.lazy import DaskArray, DaskFrame
 
-        return DaskArray(data) if ("dask", "Array") in kind else DaskFrame(data)
+        return (DaskArray if ("dask", "Array") in kind else DaskFrame)(data, config)
     if ("polars", "LazyFrame") in kind:
         data = data.collect_batches()
     is_in_memory = isinstance(data, pa.Table | pa.RecordBatch | pa.ChunkedArray) or any(

@@ -46,7 +46,7 @@ class Gaussian:
         inverse = self._matrix(1 / self.variances, 1 / self.noise if self.noise else 0.0)
         return inverse / np.outer(self.model.scales, self.model.scales)
 
-    def log_density(self, values: NDArray[Any], gaps: bool) -> Array:
+    def log_density(self, values: NDArray[Any], gaps: bool, single: bool = False) -> Array:
         """Rows × 1. No features × features matrix is formed."""
         model, (width, rank) = self.model, self.axes.shape
         rows = model.deviations(values, gaps) / model.scales

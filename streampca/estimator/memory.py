@@ -1,9 +1,11 @@
 """Arrays and tables in this process, and streams of Arrow batches."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property
-from itertools import chain
+from functools import cached_property, partial
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,30 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
+from streampca.core.blocks import Block
 from streampca.core.factors import Array
 from streampca.data.catalog import Catalog
-from streampca.data.frames import WHOLE, Frame, Held, Matrix, Table
+from streampca.data.frames import WHOLE, Frame, Held, Matrix, Sparse, Table
 from streampca.data.prepare import Prepared
-from streampca.engine import threads
+from streampca.data.reader import Reading
+from streampca.data.recipe import Recipe
+from streampca.data.scores import is_single
+from streampca.data.storage import Storage
+from streampca.engine import machine, threads
+from streampca.engine.products import Part
+from streampca.engine.runner import Advance, Runner
+from streampca.engine.shape import PRODUCT_ROWS
 from streampca.errors import DataError
 from streampca.estimator.running import Settings
-from streampca.estimator.source import Fold, RowSource, Rowwise
+from streampca.estimator.source import Fold, Passes, RowSource, Rowwise
 from streampca.pipeline.loading import load_config
+
+PART_VALUES = 4_000_000  # in one of Krylov's tasks
+
+
+def local_runner(settings: Settings | None) -> Runner:
+    config = load_config(settings)
+    return Runner(Storage(), config.workers, config.memory, None)
 
 
 def kind_of(data: object) -> set[tuple[str, str]]:
@@ -54,9 +71,16 @@ def checked_weights(weights: Any, rows: int) -> Array | None:
 def blocks_of(
     rows: Held, fold: Fold, weights: Array | None, spans: Iterable[range] | None = None
 ) -> Iterator[Prepared]:
+    spans = spans or threads.spans(range(rows.rows), fold.recipe.width)
+    return _prepared(rows, fold.recipe, fold.also, weights, spans)
+
+
+def _prepared(
+    rows: Held, recipe: Recipe, also: Sequence[str], weights: Array | None, spans: Iterable[range]
+) -> Iterator[Prepared]:
     if rows.rows:  # the types of an empty table mean nothing
-        read = rows.reader(fold.recipe, fold.also)
-        for span in spans or threads.spans(range(rows.rows), fold.recipe.width):
+        read = rows.reader(recipe, also)
+        for span in spans:
             yield read(span) if weights is None else _weighed(read(span), weights[span.start : span.stop])
 
 
@@ -64,11 +88,24 @@ def _weighed(prepared: Prepared, weights: Array) -> Prepared:
     """A row that occurs 0 times is not a row."""
     block, weights = prepared.block, weights if prepared.kept is None else weights[prepared.kept]
     weights = weights * (1 if block.weights is None else block.weights)
-    occurs = slice(None) if weights.all() else weights > 0
-    return replace(prepared, block=replace(block, values=block.values[occurs], weights=weights[occurs]))
+    values, weights = (block.values, weights) if weights.all() else (block.values[weights > 0], weights[weights > 0])
+    return replace(prepared, block=replace(block, values=values, weights=weights))
+
+
+def read_again(
+    rows: Held, recipe: Recipe, weights: Array | None, span: range, how: Reading, advance: Advance
+) -> Iterator[Block]:
+    """For Krylov's products. A sparse span is one block."""
+    rows = rows.kept_sparse()
+    step = len(span) if isinstance(rows, Sparse) else how.block_rows
+    spans = (span[start : start + step] for start in range(0, len(span), max(step, 1)))
+    for prepared in _prepared(rows, recipe, (), weights, spans):
+        yield prepared.block
+        advance(len(prepared.rows))
 
 
 def mapped(rows: Held, rowwise: Rowwise, is_single: bool, workers: threads.Workers = lambda: 1) -> NDArray[Any]:
+    rows = rows.kept_sparse() if rowwise.takes_sparse else rows
     out, read = rowwise.empty(rows.rows, is_single), rows.reader(rowwise.recipe) if rows.rows else None
 
     def work(spans: Iterator[range]) -> None:
@@ -76,7 +113,7 @@ def mapped(rows: Held, rowwise: Rowwise, is_single: bool, workers: threads.Worke
             assert read
             rowwise.apply(read(span), out[span.start : span.stop])
 
-    threads.share_out(work, rows.rows, rowwise.recipe.width, workers)
+    threads.share_out(work, rows.rows, max(rows.row_values(rowwise.recipe), len(rowwise.names)), workers)
     return out
 
 
@@ -84,6 +121,8 @@ class InMemory(RowSource):
     def __init__(self, rows: Held, config: Settings | None) -> None:
         self.held, self.config = rows, config
         self.has_names, self.width, self.rows = rows.has_names, rows.width, rows.rows
+        if isinstance(rows.kept_sparse(), Sparse):
+            self.density = min(max(rows.data.nnz, 1) / max(rows.rows * rows.width, 1), 0.999)
 
     @property
     def catalog(self) -> Catalog:
@@ -98,8 +137,21 @@ class InMemory(RowSource):
         results = threads.share_out(work, self.held.rows, width, self._workers)
         return results[0] if len(results) == 1 else fold.combine(results)
 
+    def is_single(self, recipe: Recipe) -> bool:
+        return self.held.is_single(recipe)
+
+    def passes(self, recipe: Recipe, weights: Any) -> AbstractContextManager[Passes]:
+        runner, rows = local_runner(self.config), self.held.rows
+        cores = runner.workers or machine.cores()
+        step = max(PART_VALUES // self.held.kept_sparse().row_values(recipe), PRODUCT_ROWS)
+        parts = max(min(cores * math.ceil(rows / step / cores), rows // PRODUCT_ROWS), 1)  # as many for each core
+        spans = [range(*ends) for ends in pairwise(rows * index // parts for index in range(parts + 1))]
+        read = partial(read_again, self.held, recipe, checked_weights(weights, rows))
+        items = [Part(index, span, len(span)) for index, span in enumerate(spans)]
+        return nullcontext(Passes.of_rows(runner, read, items, max(min(cores, rows // (4 * recipe.width)), 1), recipe))
+
     def map(self, rowwise: Rowwise) -> Any:
-        values = mapped(self.held, rowwise, self.held.is_single(rowwise.recipe), self._workers)
+        values = mapped(self.held, rowwise, self.is_single(rowwise.recipe), self._workers)
         return rowwise.contained(values, self.held.data.index if isinstance(self.held, Frame) else None)
 
     def _workers(self) -> int | None:
@@ -108,8 +160,6 @@ class InMemory(RowSource):
 
 class Stream(RowSource):
     """Arrow batches, which can be read once."""
-
-    is_rereadable = False
 
     def __init__(self, reader: pa.RecordBatchReader) -> None:
         self.batches = (batch for batch in reader if len(batch))
@@ -132,8 +182,14 @@ class Stream(RowSource):
         blocks = (blocks_of(table, fold, checked_weights(fold.weights, table.rows)) for table in self._tables())
         return fold.work(chain.from_iterable(blocks), threads.block_rows(fold.recipe.width))
 
+    def is_single(self, recipe: Recipe) -> bool:
+        return is_single(self.catalog, recipe)
+
+    def passes(self, recipe: Recipe, weights: Any) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def map(self, rowwise: Rowwise) -> Any:
-        parts = [mapped(table, rowwise, table.is_single(rowwise.recipe)) for table in self._tables()]
+        parts = [mapped(table, rowwise, self.is_single(rowwise.recipe)) for table in self._tables()]
         return rowwise.contained(np.concatenate(parts))
 
     def _tables(self) -> Iterator[Table]:

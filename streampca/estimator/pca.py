@@ -23,7 +23,7 @@ from streampca.data.storage import Storage
 from streampca.errors import DataError, SettingsError
 from streampca.estimator import display
 from streampca.estimator.attributes import Fitted
-from streampca.estimator.fit import Fit, grown
+from streampca.estimator.fit import Fit
 from streampca.estimator.inputs import first_contents, matched, source_of
 from streampca.estimator.likelihood import Gaussian
 from streampca.estimator.parameters import Parameters
@@ -56,7 +56,8 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
         Subtract each feature's mean.
     missing : "error", "drop" or "mean"
         What to do with a row that holds a null or NaN.
-    method : "auto", "tsqr" or "gram"
+    method : "auto", "tsqr", "gram" or "krylov"
+        "auto" keeps a summary that can take more rows, unless the data is so wide that "krylov" is far cheaper.
         "gram" never checks its error, and can lose the smallest components of ill-conditioned data.
     columns, exclude : list of str or None
         The features of a table, and the columns that are not, as names or shell patterns. By default the
@@ -86,8 +87,8 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
             held = f"by the column {contents.recipe.weights!r}" if contents.recipe.weights else "by no column"
             raise SettingsError(f"This model's rows are weighed {held}, and `sample_weight` cannot change that now.")
         if (recipe := matched(source, contents.recipe, contents.has_names)) is not contents.recipe:
-            contents = contents.named(recipe.sources)
-        fit.contents = grown(contents, source, weights, self.method, is_partial=True)
+            fit.contents = contents.named(recipe.sources)
+        fit.add(source, weights, is_partial=True)
         self._fit = fit
         return self
 
@@ -110,7 +111,7 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
     def transform(self, X: Any) -> Any:
         """The scores. Dask input gives a lazy result of its kind, and a path gives a lazy Dask dataframe."""
         output = vars(self).get("_sklearn_output_config", {}).get("transform") or get_config()["transform_output"]
-        return self._mapped(X, self._model.scores, self._score_names(), output)
+        return self._mapped(X, self._model.scores, self._score_names(), output, takes_sparse=True)
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows that scores stand for, in the features' own units."""
@@ -195,11 +196,12 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
         contents = first_contents(source, self._wishes(column), self.missing)
         if isinstance(options.components, int) and options.components > (width := contents.recipe.width):
             raise DataError(f"n_components={options.components} must be between 1 and n_features={width}.")
-        return Fit(grown(contents, source, weights, self.method, is_partial), options, self.method, self.config)
+        fit = Fit(contents, options, self.method, self.config)
+        fit.add(source, weights, is_partial)
+        return fit
 
     def _continued(self, contents: Contents) -> Fit:
         """For more rows. The model takes the parameters as they are now, but the rows so far were read already."""
-        contents.require_summary()
         before, options = self._fit, self._options(self._fit.options.counts)
         wishes, chosen = self._wishes(), contents.wishes
         if (self.missing, wishes.columns, list(wishes.exclude)) != (
@@ -224,12 +226,14 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
     def _gaussian(self) -> Gaussian:
         return Gaussian.of(self._model, self.noise_variance_)
 
-    def _mapped(self, data: Any, function: Callable[[Any, bool], Any], names: list[str], container: str) -> Any:
+    def _mapped(
+        self, data: Any, function: Callable[..., Any], names: list[str], container: str, takes_sparse: bool = False
+    ) -> Any:
         source, contents = source_of(data, self.config), self._fit.contents
         recipe = matched(source, contents.recipe_for_new_rows, contents.has_names)
         is_chosen = contents.origin and contents.origin.settings["input"]["keep"] is not None
         labels = partial(_labels, recipe, contents.wishes, contents.labels if is_chosen else None)
-        return source.map(Rowwise(recipe, function, names, container, labels))
+        return source.map(Rowwise(recipe, function, names, container, labels, takes_sparse))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -275,7 +279,7 @@ def load(store: Path, version: int | None = None, *, config: Settings | None = N
     )
     options = pca._options(counts=not contents.has_relative_weights)
     seen, saved_to = {source.path: head.version.folder}, {snapshot.version.folder}
-    pca._fit = Fit(contents, options, model.method, config, snapshot.model, True, seen, saved_to)
+    pca._fit = Fit(contents, options, model.method, config, snapshot.model, snapshot.model, seen, saved_to)
     return pca
 
 
@@ -303,7 +307,7 @@ def _labels(recipe: Recipe, wishes: Wishes, kept: Sequence[str] | None, catalog:
     return choice.choose_labels(catalog, recipe.sources, wishes, None)
 
 
-def _reconstructed(model: Model, recipe: Recipe, scores: NDArray[Any], gaps: bool) -> Array:
+def _reconstructed(model: Model, recipe: Recipe, scores: NDArray[Any], gaps: bool, single: bool) -> Array:
     rows = model.reconstruct(scores)
     for step, undo in (("log", np.exp), ("log1p", np.expm1)):
         if logged := [place for place, feature in enumerate(recipe.features) if feature.step == step]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,12 @@ from numpy.typing import NDArray
 
 from streampca.core.summary import merge
 from streampca.data.catalog import Catalog
+from streampca.data.footers import Footer
+from streampca.data.frames import WHOLE, footer_of
 from streampca.data.prepare import Prepared
-from streampca.data.recipe import Recipe
+from streampca.data.recipe import Recipe, Source
+from streampca.engine.products import Part, Read
+from streampca.engine.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -28,17 +33,18 @@ class Fold:
 
 @dataclass(frozen=True)
 class Rowwise:
-    """A function from rows of features, and whether they have gaps, to as many rows of numbers."""
+    """A function from rows of features to as many rows of numbers, with the arguments of `Model.scores`."""
 
     recipe: Recipe
-    function: Callable[[NDArray[Any], bool], NDArray[Any]]
+    function: Callable[[Any, bool, bool], NDArray[Any]]
     names: Sequence[str]
     container: str = "default"  # or pandas, or polars; or `vector`, for the one column by itself
     labels: Callable[[Catalog], list[str]] = lambda catalog: []  # the columns of a file to keep beside them
+    takes_sparse: bool = False
 
     def apply(self, prepared: Prepared, out: NDArray[Any]) -> None:
         """A row that was dropped gets NaN."""
-        made = self.function(prepared.block.values, prepared.has_gaps)
+        made = self.function(prepared.block.values, prepared.has_gaps, out.dtype == np.float32)
         if prepared.kept is None:
             out[:] = made
         else:
@@ -59,11 +65,33 @@ class Rowwise:
         return values[:, 0] if self.container == "vector" else values
 
 
+@dataclass(frozen=True)
+class Passes:
+    """How to read a source again and again, and what that costs."""
+
+    runner: Runner
+    read: Read
+    parts: Sequence[Part]
+    summary_tasks: int  # that a fold would have
+    footers: Sequence[Footer]  # with `recipe`, for the memory budget
+    recipe: Recipe
+    reads: Sequence[str] = ()
+    is_in_memory: bool = False
+    are_cheap: bool = True  # if not, they are made only where no summary fits
+
+    @classmethod
+    def of_rows(cls, runner: Runner, read: Read, parts: Sequence[Part], tasks: int, recipe: Recipe) -> "Passes":
+        """Rows that need no decoding cost what one vector column of no bytes would."""
+        footer = footer_of(WHOLE, sum(part.rows for part in parts))
+        vector = Recipe((Source("", length=recipe.width),), missing=recipe.missing)
+        return cls(runner, read, parts, tasks, [footer], vector, is_in_memory=True)
+
+
 class RowSource(ABC):
     has_names = True  # if not, it has no catalog, and all of its `width` columns are features
     width = 0
     rows: int | None = None  # where that is known without reading
-    is_rereadable = True
+    density = 1.0
 
     @property
     @abstractmethod
@@ -72,6 +100,14 @@ class RowSource(ABC):
     @abstractmethod
     def fold(self, fold: Fold) -> Any:
         """In parallel, reading each row once."""
+
+    @abstractmethod
+    def is_single(self, recipe: Recipe) -> bool:
+        """Whether every feature is float32 or narrower."""
+
+    @abstractmethod
+    def passes(self, recipe: Recipe, weights: Any) -> AbstractContextManager[Passes | None]:
+        """None if the rows can be read only once."""
 
     @abstractmethod
     def map(self, rowwise: Rowwise) -> Any:

@@ -18,6 +18,10 @@ from streampca.store.state import Member, State
 FROM_MEMORY = "python"  # the stamp of a member that never was a file
 WAITING_BLOCKS, WAITING_VALUES = 256, 400_000  # small blocks are summarised together, which is far cheaper
 BATCH_BYTES = 64 * 2**20  # beyond this, batches share a summary, so that memory does not grow with the calls
+NO_SUMMARY = (
+    "This model was fitted by Krylov's method, which keeps no summary of the rows. It cannot be merged, and can take "
+    "only more files, while its own are unchanged. Fit all the rows at once, or fit with method='tsqr'."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +66,6 @@ class Contents:
         settings = self.origin.settings if self.origin else None
         return bool(settings and (settings["input"]["weights"] or settings["refit"]["half_life"]))
 
-    def require_summary(self) -> None:
-        if not self.is_summarised:
-            raise DataError(
-                "This model was fitted by Krylov's method, which keeps no summary of the rows, so it cannot take more "
-                "rows or be saved here. Use `streampca update` or `streampca.run` on its store, or copy the folder."
-            )
-
     def settled(self) -> "Contents":
         if not self.waiting:
             return self
@@ -103,7 +100,8 @@ class Contents:
         return replace(self, recipe=recipe, has_names=True, loose=total, waiting=(), batches=())
 
     def merged(self, other: "Contents") -> "Contents":
-        other.require_summary()
+        if not (self.is_summarised and other.is_summarised):
+            raise DataError(NO_SUMMARY)
         ours, theirs = _agreed(self, other)
         held = {member.file.real for member in ours.members}
         shared = {frozenset(member.file.fingerprint for member in batch.members) for batch in ours.batches}
@@ -119,6 +117,11 @@ class Contents:
         inputs, skipped = [*dict.fromkeys([*ours.inputs, *theirs.inputs])], ours.skipped | theirs.skipped
         ours = replace(ours, inputs=inputs, skipped=skipped, origin=ours.origin or theirs.origin)
         return ours.with_rows(theirs.settled().loose)
+
+
+def only_counts(width: int, rows: int, weight: float, squared_weight: float, tally: Counter[str]) -> Summary:
+    """Stands in for the summary that Krylov does not make."""
+    return replace(Summary.empty(width), rows=rows, weight=weight, squared_weight=squared_weight, tally=tally)
 
 
 def positional(width: int) -> tuple[Source, ...]:

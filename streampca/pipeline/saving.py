@@ -13,7 +13,7 @@ from streampca.data import paths
 from streampca.data.listing import File
 from streampca.errors import GuardError, StoreError
 from streampca.pipeline import batches, versions
-from streampca.pipeline.contents import FROM_MEMORY, Batch, Contents, positional
+from streampca.pipeline.contents import FROM_MEMORY, Batch, Contents, only_counts, positional
 from streampca.pipeline.loading import load_pipeline
 from streampca.pipeline.publishing import Draft, next_entry, publish
 from streampca.pipeline.result import NO_FILES
@@ -28,9 +28,8 @@ def contents_of(snapshot: Snapshot) -> Contents:
     recipe, wishes = state.recipe, Input.model_validate(state.settings["input"]).wishes
     has_names = recipe.sources != positional(recipe.width) or any(m.file.stamp != FROM_MEMORY for m in members)
     if not (is_summarised := snapshot.version.method != "krylov"):
-        rows, weight = snapshot.version.rows, snapshot.model.effective_rows
-        counts = {"rows": rows, "weight": weight, "squared_weight": weight, "tally": Counter(state.tally)}
-        total = replace(Summary.empty(recipe.width), **counts)  # type: ignore[arg-type]
+        weight = snapshot.model.effective_rows
+        total = only_counts(recipe.width, snapshot.version.rows, weight, weight, Counter(state.tally))
     else:
         total = store.read_summary(snapshot.total_name)
     whole = Batch(tuple(members), total, store.path)
@@ -49,7 +48,6 @@ def contents_of(snapshot: Snapshot) -> Contents:
 
 def save(store: Store, contents: Contents, model: Model, options: Options, method: str, after: str | None) -> Commit:
     """`after` is the folder of the version that must still be the current one, if there is any."""
-    contents.require_summary()
     settings = _settings(store, contents, options, method)
 
     def attempt(head: Commit | None) -> Commit:
@@ -66,7 +64,8 @@ def save(store: Store, contents: Contents, model: Model, options: Options, metho
             drift = None
             if previous:
                 drift = follow(previous.model, previous.state.recipe.names, model, contents.recipe.names)[1]
-            total, files = _countless(contents.total, contents), _files(previous, members)
+            summary, files = _countless(contents.total, contents), _files(previous, members)
+            total = summary if contents.is_summarised else summary.moments()
             return publish(
                 store, head, folder, Draft("save", _state(contents, settings), members, total, model, files, drift)
             )
@@ -140,10 +139,12 @@ class _Writer:
 
     def _written(self, batch: Batch) -> list[Member]:
         name, reading = f"{self.folder}/{uuid.uuid4().hex}.parquet", batches.reading_of(self.contents.recipe)
-        self.store.write_summary(name, _countless(batch.summary, self.contents))
-        form = "gram32" if batch.summary.noise else batch.summary.form
+        form, names = "krylov", tuple[str, ...]()
+        if self.contents.is_summarised:
+            form, names = "gram32" if batch.summary.noise else batch.summary.form, (name,)
+            self.store.write_summary(name, _countless(batch.summary, self.contents))
         return [
-            replace(member, reading=reading(member), form=form, summaries=(name,), since=self.version)
+            replace(member, reading=reading(member), form=form, summaries=names, since=self.version)
             for member in batch.members
             if member.weight is not None
         ]

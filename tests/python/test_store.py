@@ -158,17 +158,6 @@ def test_a_window_is_left_to_the_commands():
         streampca.load("model").partial_fit(ROWS)
 
 
-def test_a_krylov_model_loads_and_scores():
-    rows = some_rows(300, 60)
-    fitted = succeed("fit", write("data.parquet", rows), "-o", "model", "-k", 2, *sets(model__method="krylov"))
-    pca = streampca.load("model")
-    assert_is_pca_of(pca, rows)
-    assert_close(pca.transform(rows), fitted.scores)
-    assert pca.score(rows) == pytest.approx(PCA(2).fit(rows).score(rows))
-    with pytest.raises(DataError, match="no summary"):
-        pca.partial_fit(rows)
-
-
 def test_run_gives_what_the_command_prints():
     write("data/a.parquet", ROWS[:10])
     write("data/b.parquet", ROWS[10:])

@@ -1,0 +1,58 @@
+"""Wide data: whether a summary or Krylov's passes should fit it, and those passes."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from streampca.core.model import Model, Options, solve_by_products
+from streampca.core.moments import Moments
+from streampca.data.prepare import Prepared
+from streampca.data.recipe import Recipe
+from streampca.engine import costs
+from streampca.engine.budget import demand_of, krylov_demand
+from streampca.engine.products import MOST_PASSES, Products
+from streampca.engine.shape import Shape
+from streampca.errors import ConvergenceError, DataError, ResourceError
+from streampca.estimator.source import Fold, Passes, RowSource
+
+
+def by_krylov(
+    source: RowSource, passes: Passes, recipe: Recipe, options: Options, method: str
+) -> tuple[Moments, Model] | None:
+    """None where a summary should be made instead; it is then known to fit in memory."""
+    rows = source.rows if source.rows is not None else 10 * recipe.width
+    shape = Shape(rows, recipe.width, options.components, source.is_single(recipe), source.density, passes.is_in_memory)
+    runner, footers, kept = passes.runner, passes.footers, shape.expected_components
+    summary = demand_of(footers, passes.recipe, passes.summary_tasks, summary_rows=max(rows, 1), components=kept)
+    krylov = krylov_demand(footers, passes.recipe, len(passes.parts), shape)
+    try:
+        runner.budget(summary)
+        lacking = None
+    except ResourceError as error:
+        lacking = error
+    if lacking and source.rows is None:  # they may be few
+        source.rows = source.fold(Fold(recipe, _count, sum))
+        return by_krylov(source, passes, recipe, options, method)
+
+    most = MOST_PASSES if method == "krylov" else 0
+    # Only a summary can take more rows later, so it is preferred wherever it is affordable.
+    if method == "auto" and shape.may_iterate and (lacking or (passes.are_cheap and 2 * rows >= recipe.width)):
+        verdict = costs.compare(shape, rows, summary, krylov, runner.budget, is_kept_current=True)
+        most = min(verdict.most_passes, MOST_PASSES) * verdict.is_krylov
+    if most:
+        with (
+            Products(runner, passes.read, passes.parts, shape, krylov, passes.reads) as products,
+            suppress(*[ConvergenceError] * (method == "auto" and not lacking)),
+        ):
+            moments = products.measure()[0]
+            if moments.rows < 2:
+                raise DataError(f"Krylov's method needs at least 2 rows, and has n_samples={moments.rows}.")
+            limits = replace(products.limits, passes=most)
+            return moments, solve_by_products(moments, options, products.multiplier(moments), limits)
+    if lacking:
+        raise lacking
+    return None
+
+
+def _count(blocks: Iterator[Prepared], block_rows: int) -> int:
+    return sum(len(prepared.block) for prepared in blocks)
