@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 
-def blocks(files, rows, columns, dtype="float64", decay=0.5, missing=0.0, seed=0, **_):
+def blocks(files, rows, columns, dtype="float64", decay=0.5, missing=0.0, seed=0, rank=None, **_):
     """Correlated Gaussian columns with different means. Component i has a spread of about i^-decay."""
     random = np.random.default_rng(seed)
-    rank = columns if columns <= 1000 else 200
+    rank = rank or (columns if columns <= 1000 else 200)
     mixing = np.linalg.qr(random.standard_normal((columns, rank)))[0].T
     mixing *= 10 * np.arange(1, rank + 1)[:, None] ** -float(decay)
     means = random.uniform(-50, 50, columns)
@@ -42,6 +42,8 @@ def true_variances(spec, fill):
             yield (x[~np.isnan(x).any(axis=1)] if spec.get("missing") and not fill else x).astype(np.float64)
 
     sums, seen = np.sum([(np.nansum(x, axis=0), (~np.isnan(x)).sum(axis=0)) for x in usable()], axis=0)
+    if spec["columns"] > 3000:
+        return leading_variances(np.concatenate([x - sums / seen for x in usable()]))
     by_qr, rows = spec.get("decay", 0.5) > 1, 0
     total = np.zeros((spec["columns"],) * 2)
     for x in usable():
@@ -51,11 +53,31 @@ def true_variances(spec, fill):
     return (values / (rows - 1)).tolist()
 
 
+def leading_variances(centred):
+    """By ARPACK, to full precision."""
+    from scipy.sparse.linalg import svds
+
+    return (np.sort(svds(centred, 10, return_singular_vectors=False))[::-1] ** 2 / (len(centred) - 1)).tolist()
+
+
+def save(table, path, writer="pyarrow", **options):
+    if writer == "polars":
+        import polars as pl
+
+        pl.from_arrow(table).write_parquet(path, **options)
+    elif writer == "duckdb":
+        import duckdb
+
+        duckdb.from_arrow(table).write_parquet(str(path), **options)
+    else:
+        pq.write_table(table, path, **options)
+
+
 def make(folder, spec):
     for index, x in enumerate(blocks(**spec)):
         path = folder / "data" / (f"day={index}/part.parquet" if spec.get("hive") else f"{index:05d}.parquet")
         path.parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(table_of(x, spec.get("vector")), path, **spec.get("writing", {}))
+        save(table_of(x, spec.get("vector")), path, **spec.get("writing", {}))
     truth = {}
     if spec.get("truth", True):
         truth = {"drop": true_variances(spec, fill=False)}

@@ -18,7 +18,8 @@ ROUNDS = int(os.environ.get("BENCH_ROUNDS", 3))
 STORE = WORK / "store"
 PACKAGES = {
     "streampca": [str(HERE.parent)],
-    "peers": ["polars", "pyarrow", "scikit-learn", "scikit-learn-intelex"],
+    "peers": ["polars", "pyarrow", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "dask[array]", "duckdb"],
+    "dask-ml": ["dask-ml", str(HERE.parent)],  # apart, as its dependencies slow Dask's import
 }
 
 
@@ -29,9 +30,9 @@ def environment(name):
     is_new = not (programs / "ready").exists()
     if is_new:
         subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
-    if is_new or name == "streampca":
-        again = [] if is_new else ["--force-reinstall", "--no-deps"]
-        subprocess.run([programs / "pip", "install", "-qq", *again, *PACKAGES[name]], check=True)
+    if is_new or str(HERE.parent) in PACKAGES[name]:
+        packages = PACKAGES[name] if is_new else ["--force-reinstall", "--no-deps", HERE.parent]
+        subprocess.run([programs / "pip", "install", "-qq", *packages], check=True)
         (programs / "ready").touch()
     return programs
 
@@ -45,7 +46,7 @@ class Dataset:
 def dataset(**spec):
     folder = WORK / "data" / "-".join(f"{key}_{value}" for key, value in spec.items() if key != "writing")
     if not (folder / "truth.json").exists():
-        python = environment("streampca") / "python"
+        python = environment("peers") / "python"
         subprocess.run([python, HERE / "datasets.py", folder, json.dumps(spec)], check=True)
         os.sync()
     return Dataset(folder / "data", json.loads((folder / "truth.json").read_text()))

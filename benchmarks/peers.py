@@ -20,11 +20,13 @@ def in_batches(folder):
     import pyarrow.parquet as pq
 
     for path in sorted(Path(folder).rglob("*.parquet")):
-        for batch in pq.ParquetFile(path).iter_batches():
-            if batch.schema.names == ["emb"]:
-                yield np.asarray(batch["emb"].flatten()).reshape(len(batch), -1)
-            else:
-                yield np.asarray(batch.to_tensor(row_major=False))
+        yield from map(as_matrix, pq.ParquetFile(path).iter_batches())
+
+
+def as_matrix(batch):
+    if batch.schema.names == ["emb"]:
+        return np.asarray(batch["emb"].flatten()).reshape(len(batch), -1)
+    return np.asarray(batch.to_tensor(row_major=False))
 
 
 def write(scores, path):
@@ -57,6 +59,28 @@ def onedal(folder, components, scores=None):
     if scores:
         write(np.concatenate([pca.transform(x) for x in in_batches(folder)]), scores)
     return pca.explained_variance_
+
+
+def faiss(folder, components):
+    from faiss import PCAMatrix, vector_to_array
+
+    x = np.ascontiguousarray(in_memory(folder), np.float32)
+    pca = PCAMatrix(x.shape[1], components)
+    pca.max_points_per_d = len(x)  # or it takes a sample
+    pca.train(x)
+    return vector_to_array(pca.eigenvalues)[:components] / (len(x) - 1)
+
+
+def dask_cov(folder, components):
+    import dask
+    import dask.array as da
+    import pyarrow.parquet as pq
+
+    paths = sorted(Path(folder).rglob("*.parquet"))
+    first = as_matrix(next(pq.ParquetFile(paths[0]).iter_batches(1)))
+    read = dask.delayed(lambda path: as_matrix(pq.read_table(path).combine_chunks().to_batches()[0]))
+    parts = [da.from_delayed(read(p), (pq.read_metadata(p).num_rows, first.shape[1]), first.dtype) for p in paths]
+    return np.linalg.eigvalsh(da.cov(da.concatenate(parts), rowvar=False).compute())[::-1][:components]
 
 
 if __name__ == "__main__":

@@ -1,23 +1,25 @@
 """What is timed. Each suite prints one or more tables."""
 
+import os
+import random
 import shutil
 import subprocess
 
-from benchmarks.harness import HERE, STORE, WORK, Case, compare, dataset, fit, peer, streampca
+from benchmarks.clusters import clusters
+from benchmarks.harness import HERE, STORE, WORK, Case, Dataset, compare, dataset, fit, peer, streampca
+from benchmarks.python import python
 
 TALL = {"files": 8, "rows": 500_000, "columns": 100}
+EMBEDDINGS = {"files": 10, "rows": 50_000, "columns": 768, "dtype": "float32", "vector": True}
+WIDE = {"files": 10, "rows": 2_000, "columns": 20_000, "dtype": "float32", "vector": True}
 SKLEARN = "Polars + scikit-learn"
+PEERS = {SKLEARN: "sklearn", "oneDAL": "onedal", "faiss": "faiss", "`dask.array.cov`": "dask_cov"}
 
 
-def against_peers(title, data, scores=True):
-    ours = fit("streampca", data, "--no-scores")
-    compare(f"{title}, fit", ours, peer(SKLEARN, "sklearn", data), peer("oneDAL", "onedal", data))
-    if scores:
-        peers = [
-            peer(name, function, data, WORK / "scores.parquet")
-            for name, function in [(SKLEARN, "sklearn"), ("oneDAL", "onedal")]
-        ]
-        compare(f"{title}, fit and scores", fit("streampca", data), *peers)
+def against_peers(title, data):
+    compare(f"{title}, fit", fit("streampca", data, "--no-scores"), *(peer(*each, data) for each in PEERS.items()))
+    scoring = [peer(name, PEERS[name], data, WORK / "scores.parquet") for name in (SKLEARN, "oneDAL")]
+    compare(f"{title}, fit and scores", fit("streampca", data), *scoring)
 
 
 def tall():
@@ -25,10 +27,100 @@ def tall():
 
 
 def embeddings():
-    against_peers(
-        "Embeddings: 500k × 768 float32",
-        dataset(files=10, rows=50_000, columns=768, dtype="float32", vector=True),
+    against_peers("Embeddings: 500k × 768 float32", dataset(**EMBEDDINGS))
+
+
+def wide():
+    for title, spectrum in {"rank 30 plus noise": {"rank": 30}, "slow decay": {"rank": 2000, "decay": 0.25}}.items():
+        data = dataset(**WIDE, **spectrum)
+        ours = fit("streampca", data, "--no-scores"), fit("with `--memory 1GB`", data, "--no-scores", "--memory=1GB")
+        compare(f"Wide: 20k × 20k float32, {title}", *ours, peer(SKLEARN, "sklearn", data))
+
+
+def few_rows():
+    data = dataset(files=2, rows=250, columns=200_000, vector=True, rank=30)
+    flags = ["--no-scores", "--memory=4GB"]
+    compare("500 × 200,000 float64", fit("with `--memory 4GB`", data, *flags), peer(SKLEARN, "sklearn", data))
+
+
+def ill_conditioned():
+    data, every = dataset(**TALL, decay=3), ["--no-scores", "-k", 100]
+    compare(
+        "Tall, with variances over 12 orders of magnitude, all components",
+        fit("`auto`, which takes TSQR", data, *every),
+        fit("`--method gram`", data, *every, "--method=gram"),
+        peer("scikit-learn, `full`", "sklearn_full", data, components=100),
+        rounds=1,
     )
+
+
+def methods():
+    """Whether `auto` picks well. A method is left out where it would need a d × d matrix of gigabytes."""
+    for columns in (10, 100, 1_000, 2_000, 5_000, 50_000):
+        data = dataset(files=4, rows=25_000_000 // columns, columns=columns, vector=columns > 100)
+        names = ["auto", "tsqr", "krylov", *["gram"] * (columns <= 5_000)]
+        cases = (fit(name, data, "--no-scores", "--method", name) for name in names)
+        compare(f"{100_000_000 // columns:,} × {columns:,} float64", *cases, rounds=1)
+
+
+def drawn():
+    """Inputs drawn at random: set BENCH_SEED for others."""
+    first = int(os.environ.get("BENCH_SEED", 300))
+    for seed in range(first, first + 10):
+        draw = random.Random(seed)
+        columns, files = round(8 * 375 ** draw.random()), draw.choice([1, 3, 12, 60])
+        rows = max(draw.choice([30, 100, 200]) * 10**6 // columns // files, 100)
+        dtype = draw.choice(["float64", "float32", "int8", "int16", "int64"])
+        writing = {
+            "writer": draw.choice(["pyarrow", "polars", "duckdb"]),
+            "compression": draw.choice(["snappy", "zstd", "gzip", "lz4"]),
+            "row_group_size": draw.choice([10_000, 120_000, 1_000_000]),
+        }
+        vector = columns > 100 and draw.random() < 0.5
+        data = dataset(files=files, rows=rows, columns=columns, dtype=dtype, vector=vector, seed=seed, writing=writing)
+        shape = f"{files} × {rows:,} × {columns:,} {dtype}{' list' * vector}"
+        peers = (peer(name, PEERS[name], data, components=8) for name in (SKLEARN, "oneDAL"))
+        title = f"{shape}, {', '.join(map(str, writing.values()))}"
+        compare(title, fit("streampca", data, "--no-scores", "-k", 8), *peers, rounds=1)
+        shutil.rmtree(data.path.parent)
+
+
+def beyond_memory():
+    """Copies of the tall set, a fifth more than the machine's memory, so that the page cache cannot hold them."""
+    tall, folder = dataset(**TALL), WORK / "beyond"
+    size = sum(path.stat().st_size for path in tall.path.iterdir())
+    copies = int(1.2 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / size) + 1
+    for copy in range(copies):
+        shutil.copytree(tall.path, folder / str(copy), dirs_exist_ok=True)
+    os.sync()
+    rows, flags = TALL["files"] * TALL["rows"], ["--no-scores", "--memory=1GB"]
+    truth = [value * copies * (rows - 1) / (copies * rows - 1) for value in tall.truth["drop"]]
+    compare(
+        f"{copies} copies of the tall set: {copies * size / 1e9:.0f} GB on disk",
+        fit("streampca with `--memory 1GB`", Dataset(folder, {"drop": truth}), *flags),
+        Case("reading the files with `cat`", ["sh", "-c", 'cat "$0"/*/* > /dev/null', folder]),
+        rounds=1,
+    )
+    compare("One copy, from the page cache", fit("streampca with `--memory 1GB`", tall, *flags))
+    shutil.rmtree(folder)
+
+
+def commands():
+    small = Dataset(HERE.parent / "pipelines/data/usarrests.parquet", {})
+    for title, data in {"USArrests": small, "the tall set": dataset(**TALL)}.items():
+        model, out = WORK / "model", ["-o", STORE]
+        shutil.rmtree(model, ignore_errors=True)
+        subprocess.run(streampca("fit", data.path, "-o", model), check=True, capture_output=True)
+        calls = {
+            "transform": ["transform", model, data.path, *out],
+            "transform --outliers": ["transform", model, data.path, *out, "--outliers"],
+            "report": ["report", model, "-o", STORE / "report.html"],
+            "reconstruct": ["reconstruct", model, model / "latest/scores", *out],
+            "fit, with nothing to do": ["fit", data.path, "-o", model],
+            "show": ["show", model],
+            "history": ["history", model],
+        }
+        compare(f"Commands on {title}", *(Case(f"`{name}`", streampca(*call)) for name, call in calls.items()))
 
 
 def start():
@@ -116,4 +208,11 @@ def growth():
     compare("Ten times the rows", *(fit(name, data, "--no-scores") for name, data in sets.items()), rounds=1)
 
 
-SUITES = {suite.__name__: suite for suite in (tall, embeddings, start, memory, refit, untidy, growth)}
+SUITES = {
+    suite.__name__: suite
+    for group in [
+        (tall, embeddings, wide, few_rows, ill_conditioned, methods, drawn, beyond_memory),
+        (start, commands, memory, refit, untidy, growth, python, clusters),
+    ]
+    for suite in group
+}

@@ -33,12 +33,12 @@ def by_feature(matrix: Array, features: Sequence[str], prefix: str = "PC") -> pa
 
 
 def contributions(model: Model, features: Sequence[str]) -> pa.Table:
-    component, feature = np.divmod(np.arange(model.axes.size), len(features))
+    names = pa.array(features, pa.string())
     correlation = diagnostics.correlations(model).ravel("F")
     return pa.table(
         {
-            "feature": pa.array(features, pa.string()).take(feature),
-            "component": pa.array(component_names(model.components)).take(component),
+            "feature": pa.chunked_array([names] * model.components),
+            "component": pa.chunked_array(pa.repeat(name, len(names)) for name in component_names(model.components)),
             "correlation": correlation,
             "cos2": correlation**2,
             "contribution": diagnostics.contributions(model).ravel("F"),
