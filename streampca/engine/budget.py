@@ -1,7 +1,7 @@
 """Turns a memory limit into a block size and a number of concurrent tasks, before any row is read."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from streampca.core.blocks import PENDING_BYTES
@@ -10,6 +10,7 @@ from streampca.data.footers import Footer
 from streampca.data.reader import LOCAL_BUFFER, REMOTE_BUFFER
 from streampca.data.recipe import Recipe
 from streampca.data.scores import GROUP_BYTES
+from streampca.data.vectors import density
 from streampca.engine.shape import Shape
 from streampca.errors import ResourceError, size
 
@@ -52,7 +53,7 @@ class Budget:
 
 
 def demand_of(
-    footers: Iterable[Footer],
+    footers: Sequence[Footer],
     recipe: Recipe,
     tasks: int,
     *,
@@ -61,7 +62,45 @@ def demand_of(
     components: int = 0,
 ) -> Demand:
     """For a fit whose summaries have `summary_rows` rows, or else for scoring."""
-    width = recipe.width * (2 if recipe.missing == "mean" and summary_rows else 1)
+    if not summary_rows:
+        reading = _reading(footers, recipe, tasks, held := _stored(footers, recipe), labels, made=components)
+        written = min(GROUP_BYTES, sum(footer.rows for footer in footers) * (8 * components + 1000 * len(labels)))
+        model = 32 * recipe.width * components
+        return replace(reading, ideal_rows=_short(reading, held), per_task=reading.per_task + 3 * written, shared=model)
+    width = recipe.width * (2 if recipe.missing == "mean" else 1)
+    reading, size = _reading(footers, recipe, tasks, width, labels), min(width, summary_rows)
+    summary, tables = 8 * width * size, LOADING_BYTES * recipe.width * components
+    if 2 * size < recipe.width:  # summaries of few rows only stack up, so all of them together are the total's size
+        solving = 2 * summary + 64 * size**2 + tables
+        return replace(reading, ideal_rows=_short(reading, width), afterwards=solving, shared=int(2.3 * summary))
+    own = 4 * summary + min(PENDING_BYTES, 32 * summary)
+    return replace(reading, per_task=reading.per_task + own, summary=summary, afterwards=8 * summary + tables)
+
+
+def krylov_demand(footers: Sequence[Footer], recipe: Recipe, tasks: int, shape: Shape, stored_rows: int = 0) -> Demand:
+    """`stored_rows` are those of the largest summary that stands in for files."""
+    held, vector = _stored(footers, recipe), 8 * shape.width
+    reading = _reading(footers, recipe, tasks, held)
+    block, stored = vector * shape.widest_block, vector * min(stored_rows, shape.width)
+    return replace(
+        reading,
+        ideal_rows=_short(reading, held),
+        per_task=reading.per_task + 4 * block + 3 * stored,
+        summary=block,
+        afterwards=LOADING_BYTES * shape.width * shape.wanted,
+        shared=2 * vector * shape.least_basis + 6 * block,
+    )
+
+
+def _stored(footers: Sequence[Footer], recipe: Recipe) -> int:
+    """The numbers that a row takes. A sparse one has indices too, and may be fuller than the average."""
+    return math.ceil(recipe.width * min(1, 3 * density(footers, recipe)))
+
+
+def _reading(
+    footers: Sequence[Footer], recipe: Recipe, tasks: int, width: int, labels: Sequence[str] = (), made: int = 0
+) -> Demand:
+    """Of decoding blocks of `width` numbers a row, and turning each row into `made` numbers."""
     lengths = [source.length or 1 for source in recipe.sources] + [1] * (len(recipe.columns) - len(recipe.sources))
     pages = prefetch = rows = longest = label_row = 0
     largest: dict[tuple[int, str | None], int] = {}
@@ -79,34 +118,11 @@ def demand_of(
         pages = max(pages, held + 20_000 * len(lengths))
         prefetch = max(prefetch, group_bytes if protocol else 0)
 
-    ideal = min(max(BLOCK_BYTES // (8 * width), BLOCK_ROWS[0]), BLOCK_ROWS[1])
-    per_row = 8 * (5 * width + 3 * components * (not summary_rows)) + 3 * label_row + 64 * len(labels)
-    ideal = max(min(ideal, MOST_BLOCK_BYTES // (8 * width + label_row), rows), LEAST_BLOCK_ROWS)
-    reading = Demand(tasks, rows * width, ideal, per_row, pages + TASK_SLACK, prefetch, 0, 0)
-    if not summary_rows:
-        written = min(GROUP_BYTES, rows * (8 * components + label_row))
-        return replace(reading, per_task=reading.per_task + 3 * written, shared=32 * width * components)
-    size, tables = min(width, summary_rows), LOADING_BYTES * recipe.width * components
-    summary = 8 * width * size
-    if 2 * size < recipe.width:  # summaries of few rows only stack up, so all of them together are the total's size
-        solving = 2 * summary + 64 * size**2 + tables
-        return replace(reading, ideal_rows=_short(reading, width), afterwards=solving, shared=int(2.3 * summary))
-    own = 4 * summary + min(PENDING_BYTES, 32 * summary)
-    return replace(reading, per_task=reading.per_task + own, summary=summary, afterwards=8 * summary + tables)
-
-
-def krylov_demand(footers: Iterable[Footer], recipe: Recipe, tasks: int, shape: Shape, stored_rows: int = 0) -> Demand:
-    """`stored_rows` are those of the largest summary that stands in for files."""
-    reading, vector = demand_of(footers, recipe, tasks), 8 * shape.width
-    block, stored = vector * shape.widest_block, vector * min(stored_rows, shape.width)
-    return replace(
-        reading,
-        ideal_rows=_short(reading, shape.width),
-        per_task=reading.per_task + 4 * block + 3 * stored,
-        summary=block,
-        afterwards=LOADING_BYTES * shape.width * shape.wanted,
-        shared=2 * vector * shape.least_basis + 6 * block,
-    )
+    widest = max(width, made)
+    ideal = min(max(BLOCK_BYTES // (8 * widest), BLOCK_ROWS[0]), BLOCK_ROWS[1])
+    ideal = max(min(ideal, MOST_BLOCK_BYTES // (8 * widest + label_row), rows), LEAST_BLOCK_ROWS)
+    per_row = 8 * (5 * width + 3 * made) + 3 * label_row + 64 * len(labels)
+    return Demand(tasks, rows * width, ideal, per_row, pages + TASK_SLACK, prefetch, 0, 0)
 
 
 def _short(reading: Demand, width: int) -> int:

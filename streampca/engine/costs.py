@@ -83,7 +83,7 @@ def _summary_seconds(shape: Shape, new_rows: int, chunks: int, cores: int) -> fl
     solving = EIGEN * size**3 + FLOP * size**2 * shape.width * (size < shape.width)
     if is_iterated(size, shape.components):
         solving = 4 * SKINNY * FLOP * size * shape.width * _vectors(shape)
-    return (_decoding(shape, new_rows) + products + solving) / cores + handling
+    return (_decoding(shape, new_rows) + SHIFT * new_rows * shape.width + products + solving) / cores + handling
 
 
 def _pass_seconds(shape: Shape, spare: int, cores: int) -> tuple[float, float]:

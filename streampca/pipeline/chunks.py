@@ -7,6 +7,7 @@ from dataclasses import replace
 from streampca.core.summary import Form
 from streampca.data import paths
 from streampca.data.listing import File
+from streampca.data.vectors import density
 from streampca.engine.shape import PRODUCT_ROWS
 from streampca.pipeline import batches
 from streampca.pipeline.batches import Chunk
@@ -77,5 +78,5 @@ def to_multiply(found: Survey, members: list[Member]) -> tuple[dict[File, Member
     return updated, [
         Chunk("", None, weight, pieces, is_new=is_new)
         for (weight, is_new), footers in kinds.items()
-        for pieces in batches.cut(footers, recipe.width, PRODUCT_ROWS)
+        for pieces in batches.cut(footers, recipe.width, int(PRODUCT_ROWS / min(1, 10 * density(footers, recipe))))
     ]

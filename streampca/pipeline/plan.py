@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Set
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from streampca.data.catalog import Catalog
 from streampca.data.footers import Footer
 from streampca.data.listing import File
 from streampca.data.scores import Layout, is_single
+from streampca.data.vectors import density
 from streampca.engine import costs
 from streampca.engine.budget import Budget, Demand, demand_of, krylov_demand
 from streampca.engine.products import MOST_PASSES
@@ -34,15 +36,15 @@ class Plan:
     layout: Layout | None = None
     guards: dict[str, str] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(member.rows for member in self.members if member.weight is not None)
 
-    @property
+    @cached_property
     def to_read(self) -> list[Chunk]:
         return [chunk for chunk in self.chunks + self.multiplied if not chunk.found]
 
-    @property
+    @cached_property
     def reads(self) -> list[File]:
         return [footer.file for footer in batches.footers_in(self.to_read)]
 
@@ -53,10 +55,12 @@ class Plan:
         counts = {name: len(files) for name, files in lists.items()}
         return counts | {"total": len(changes.counted), "skipped": len(changes.skipped)}
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         recipe, components = self.survey.columns.recipe, self.survey.request.pipeline.model.components
-        return Shape(self.rows, recipe.width, components, self.is_single)
+        return Shape(
+            self.rows, recipe.width, components, self.is_single, density(batches.footers_in(self.multiplied), recipe)
+        )
 
     @property
     def demand(self) -> Demand:
@@ -81,7 +85,7 @@ class Plan:
         rows = max(rows, 1) if self.method in ("tsqr", "krylov") else 2 * recipe.width
         return demand_of(batches.footers_in(among), recipe, len(among), summary_rows=rows, components=kept)
 
-    @property
+    @cached_property
     def signature(self) -> str:
         """Of all that decides the outputs."""
         found, include = self.survey, {"model": True, "input": {"counts"}, "refit": {"mode"}, "output": True}
