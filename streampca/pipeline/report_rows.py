@@ -79,8 +79,9 @@ def draw(sampling: Sampling, footers: Sequence[Footer], expected: float, runner:
     tasks = [[(piece, firsts[piece.footer.file]) for piece in chunk] for chunk in cut(footers, sampling.recipe.width)]
     labels, components = sampling.labels.names, sampling.model.components
     demand = demand_of(footers, sampling.recipe, len(tasks), labels=labels, components=components)
+    work, reads = partial(_read_chunk, sampling, cutoff), [footer.file.path for footer in footers]
     total = Haul.empty(sampling)
-    for haul in runner.map(Pass("sampling", partial(_read_chunk, sampling, cutoff), tasks, sum(sizes), demand)):
+    for haul in runner.map(Pass("sampling", work, tasks, sum(sizes), demand, reads=reads)):
         total.add(haul)
     return _winners(total.samples, _labels_left(sampling, total).names) if total.samples else None, total
 

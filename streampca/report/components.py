@@ -91,7 +91,8 @@ def heatmap(values: Array, rows: list[str], columns: list[str], limit: float, na
     cells = {"type": "heatmap", "z": values, "zmin": -limit, "zmax": limit, "colorscale": style.DIVERGING}
     cells |= {"xgap": 1, "ygap": 1, "hovertemplate": "%{y}<br>%{x}<br>%{z:.3f}<extra></extra>"}
     if len(columns) <= (5 if narrow else MOST_WRITTEN_CELLS):
-        cells |= {"texttemplate": "%{z:.2f}" if limit < 10 else "%{z:.3~s}", "textfont": {"size": 11, "color": INK}}
+        digits = ".2f" if 0.2 < limit < 10 else ".3f" if 0.01 < limit < 10 else ".2~e" if limit < 10 else ".3~s"
+        cells |= {"texttemplate": f"%{{z:{digits}}}", "textfont": {"size": 11, "color": INK}}
     cells["colorbar"] = {"thickness": 8, "outlinewidth": 0, "xpad": 4, "tickfont": {"size": 10, "color": MUTED}}
     layout = {"xaxis": named_axis(columns), "yaxis": named_axis(rows, autorange="reversed")}
     return {"data": [cells | {"showscale": "texttemplate" not in cells}], "layout": layout}

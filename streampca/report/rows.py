@@ -84,7 +84,8 @@ def axes(findings: Findings) -> Spec:
     names = [findings.names[feature] for feature in features]
     if is_flat:
         sides = {axis: titled(text(name, 40)) for axis, name in zip(("xaxis", "yaxis"), names, strict=True)}
-        return {"data": traces, "layout": {"height": 520, **sides}}
+        sides["yaxis"] |= {"scaleanchor": "x", "scaleratio": model.scales[features[0]] / model.scales[features[1]]}
+        return {"data": traces, "layout": {"height": 520, **sides}}  # on that scale, the axes meet at a right angle
     return {"data": traces, "layout": _scene(names)}
 
 
@@ -106,17 +107,17 @@ def density(findings: Findings, component: int = 1) -> Spec:
     width, colours = edges[1] - edges[0], grouping(findings)
     traces: list[Spec] = []
     for code, part in enumerate(colours.parts):
-        heights = np.histogram(scores[colours.codes == code], edges)[0] / (len(scores) * width)
+        heights = np.histogram(scores[colours.codes == code], edges)[0]
         bars = {"type": "bar", "x": edges[:-1] + width / 2, "y": heights, "opacity": 0.7, "hoverinfo": "skip"}
         traces.append(bars | part)
     at = np.linspace(edges[0] - 2 * width, edges[-1] + 2 * width, CURVE_POINTS)
-    lower, higher = mixture.densities(at)
+    lower, higher = mixture.densities(at) * len(scores) * width
     traces += [
         line(at, curve, INK, thickness, dash, showlegend=False, hoverinfo="skip")
         for curve, thickness, dash in ((lower, 1.2, "dot"), (higher, 1.2, "dot"), (lower + higher, 2, "solid"))
     ]
     layout = {"height": 400, "barmode": "stack", "bargap": 0.04, "legend": {"traceorder": "normal"}}
-    sides = {"xaxis": titled(component_title(findings, component), zeroline=False), "yaxis": titled("Density")}
+    sides = {"xaxis": titled(component_title(findings, component), zeroline=False), "yaxis": titled("Rows")}
     return {"data": traces, "layout": layout | sides}
 
 

@@ -60,7 +60,7 @@ def _meaning(findings: Findings, index: int) -> str:
     subject = f"PC{index + 1} ({percent(findings.model.ratios[index])})"
     if (axis[top] ** 2).sum() < DIFFUSE:
         name, share = listed([findings.names[top[0]]]), percent(axis[top[0]] ** 2)
-        return f"{subject} is spread over many features: the strongest, {name}, is only {share} of it."
+        return f"{subject} is spread over many features: the strongest, {name}, makes up {share} of it."
     sides = (("rises", top[axis[top] > 0]), ("falls", top[axis[top] < 0]))
     clauses = [f"{verb} with {listed([findings.names[at] for at in side])}" for verb, side in sides if len(side)]
     return f"{subject} {', and '.join(clauses)}."

@@ -72,8 +72,8 @@ def text(name: str, most: int = NAME_LENGTH) -> str:
 
 
 def text_3d(name: str) -> str:
-    """The axes of a 3D scene read tags but not entities."""
-    return shortened(name, NAME_LENGTH).replace("<", "‹").replace(">", "›")
+    """The axes of a 3D scene read tags and templates, but not entities."""
+    return shortened(name, NAME_LENGTH).replace("<", "‹").replace(">", "›").replace("%{", "% {")
 
 
 def percent(share: float) -> str:
@@ -94,7 +94,18 @@ def component_title(findings: Findings, component: int) -> str:
 def named_axis(names: list[str], **axis: Any) -> Spec:
     """By position: a category axis would merge names that are cut to the same text."""
     ticks = {"tickvals": list(range(len(names))), "ticktext": [text(name) for name in names]}
-    return ticks | {"showgrid": False, "zeroline": False, "fixedrange": True, "tickfont": {"color": INK}} | axis
+    return (
+        ticks
+        | {
+            "showgrid": False,
+            "zeroline": False,
+            "fixedrange": True,
+            "tickfont": {"color": INK},
+            "ticks": "",
+            "ticklabelstandoff": 4,
+        }
+        | axis
+    )
 
 
 def line(x: Any, y: Any, color: str, width: float = 2, dash: str = "solid", **trace: Any) -> Spec:

@@ -102,7 +102,9 @@ async function draw(figure) {
     plot.textContent = "This figure needs WebGL, which is turned off in this browser.";
   } else {
     if (phone.matches) fitToPhone(layout);
-    await Plotly.react(plot, data, { ...layout, width: plot.clientWidth, template: payload.document.template }, CONFIG);
+    // The same revision keeps the reader's zoom and camera when only the colour changes.
+    Object.assign(layout, { width: plot.clientWidth, template: payload.document.template, uirevision: `v${variant}` });
+    await Plotly.react(plot, data, layout, CONFIG);
     await spreadTags(plot);
   }
   figure.dataset.drawn = variant;
