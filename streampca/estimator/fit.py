@@ -136,7 +136,7 @@ class Fit:
             causes = {
                 f"{count(total.tally['dropped'], 'row')} had missing values and were dropped.": total.tally["dropped"],
                 "`sample_weight` counts repeats of a row, so it must sum to more than 1.": total.weight != total.rows,
-                "A row with a `sample_weight` of zero does not count.": not total.rows and not total.tally["dropped"],
+                "X is empty, or every `sample_weight` is zero.": not total.rows and not total.tally["dropped"],
             }
             found = " ".join(cause for cause, applies in causes.items() if applies)
             raise DataError(f"PCA needs at least 2 rows, and has n_samples={self.samples:g}. {found}".strip())

@@ -36,6 +36,11 @@ def source_of(data: Any, config: Settings | None) -> RowSource:
     if hasattr(data, "__arrow_c_stream__") and not is_in_memory:
         is_reader = isinstance(data, pa.RecordBatchReader)
         return Stream(data if is_reader else pa.RecordBatchReader.from_stream(data))
+    if ("dask", "Series") in kind or not any(hasattr(data, each) for each in ("__len__", "__array__", "shape")):
+        raise DataError(
+            f"X is a {type(data).__name__}, and must be a Parquet path, an array, a table or an Arrow batch reader. "
+            "Give the batches of any other iterator to `partial_fit`, one at a time."
+        )
     return InMemory(held(data), config)
 
 

@@ -1,5 +1,6 @@
 """The Gaussian of probabilistic PCA (Tipping and Bishop, 1999), in the features' own units."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from streampca.core.factors import Array
 from streampca.core.model import Model
+from streampca.data.prepare import Prepared
 
 OFF_SUPPORT = 1e-20  # of a row's squared length plus the total variance; less than this is rounding
 
@@ -62,6 +64,11 @@ class Gaussian:
             else:
                 distance[off > OFF_SUPPORT * ((along**2).sum(axis=1) + model.total_variance)] = np.inf
         return -(distance + volume)[:, None] / 2
+
+    def summed(self, blocks: Iterator[Prepared], block_rows: int) -> Array:
+        """The sum of the log densities, and the number of rows."""
+        each = (self.log_density(prepared.block.values, prepared.has_gaps) for prepared in blocks)
+        return sum((np.array([values.sum(), len(values)]) for values in each), np.zeros(2))
 
     def _matrix(self, along: Array, elsewhere: float) -> Array:
         matrix = self.axes * (along - elsewhere) @ self.axes.T

@@ -10,6 +10,7 @@ from streampca.data.choice import Wishes
 from streampca.data.recipe import Missing
 from streampca.errors import SettingsError
 from streampca.estimator.running import Settings
+from streampca.pipeline.settings import Pipeline
 
 CHOICES: dict[str, tuple[Any, ...]] = {
     "whiten": (False, True),
@@ -62,6 +63,18 @@ class Parameters:
 
     def _wishes(self, weights: str | None = None) -> Wishes:
         return Wishes(_names(self.columns), _names(self.exclude) or (), weights=weights)
+
+
+def parameters_of(pipeline: Pipeline, width: int) -> dict[str, Any]:
+    """A pipeline may ask for more components than there are features, which an estimator may not."""
+    wanted = pipeline.model.components
+    return {
+        "n_components": min(wanted, width) if isinstance(wanted, int) else None if wanted == "all" else wanted,
+        **pipeline.model.model_dump(include={"whiten", "scale", "center", "method"}),
+        "missing": pipeline.input.missing,
+        "columns": pipeline.input.columns,
+        "exclude": pipeline.input.exclude or None,
+    }
 
 
 def _components(value: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import estimator_html_repr
 
 from streampca.core.factors import Array
 from streampca.core.model import Model, component_names, solve
@@ -26,7 +27,7 @@ from streampca.estimator.attributes import Fitted
 from streampca.estimator.fit import Fit
 from streampca.estimator.inputs import first_contents, matched, source_of
 from streampca.estimator.likelihood import Gaussian
-from streampca.estimator.parameters import Parameters
+from streampca.estimator.parameters import Parameters, parameters_of
 from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, Rowwise
 from streampca.pipeline import saving
@@ -129,7 +130,7 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`, over the rows that have one."""
-        work, source, contents = partial(_likelihood, self._gaussian()), source_of(X, self.config), self._fit.contents
+        work, source, contents = self._gaussian().summed, source_of(X, self.config), self._fit.contents
         recipe = matched(source, contents.recipe_for_new_rows, contents.has_names)
         total, rows = source.fold(Fold(recipe, work, sum))
         if not rows:
@@ -204,11 +205,8 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
         """For more rows. The model takes the parameters as they are now, but the rows so far were read already."""
         before, options = self._fit, self._options(self._fit.options.counts)
         wishes, chosen = self._wishes(), contents.wishes
-        if (self.missing, wishes.columns, list(wishes.exclude)) != (
-            contents.recipe.missing,
-            chosen.columns,
-            list(chosen.exclude),
-        ):
+        is_same_choice = wishes.columns == chosen.columns and list(wishes.exclude) == list(chosen.exclude)
+        if not is_same_choice or self.missing != contents.recipe.missing:
             raise SettingsError(
                 "`missing`, `columns` and `exclude` cannot change once rows are fitted. Call `fit` again."
             )
@@ -246,13 +244,14 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
             self._fit.contents = self._fit.contents.settled()
         return dict(super().__getstate__())
 
-    def _repr_html_(self) -> str:
-        return display.html(repr(self), self._fit) if hasattr(self, "n_components_") else super()._repr_html_inner()
+    def _repr_html_(self) -> str | None:
+        if get_config()["display"] == "text":
+            return None
+        return display.html(repr(self), self._fit) if hasattr(self, "n_components_") else estimator_html_repr(self)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        return {"text/plain": repr(self)} | (
-            {"text/html": self._repr_html_()} if get_config()["display"] != "text" else {}
-        )
+        page = self._repr_html_()
+        return {"text/plain": repr(self)} | ({"text/html": page} if page else {})
 
 
 def load(store: Path, version: int | None = None, *, config: Settings | None = None) -> PCA:
@@ -261,25 +260,10 @@ def load(store: Path, version: int | None = None, *, config: Settings | None = N
     head = source.head()
     snapshot = source.open(version, head)
     pipeline, contents = Pipeline.model_validate(snapshot.state.settings), saving.contents_of(snapshot)
-    model, components = pipeline.model, pipeline.model.components
-    pca = PCA(
-        min(components, contents.recipe.width)
-        if isinstance(components, int)
-        else None
-        if components == "all"
-        else components,
-        whiten=model.whiten,
-        scale=model.scale,
-        center=model.center,
-        missing=pipeline.input.missing,
-        method=model.method,
-        columns=pipeline.input.columns,
-        exclude=pipeline.input.exclude or None,
-        config=config,
-    )
+    pca = PCA(**parameters_of(pipeline, contents.recipe.width), config=config)
     options = pca._options(counts=not contents.has_relative_weights)
     seen, saved_to = {source.path: head.version.folder}, {snapshot.version.folder}
-    pca._fit = Fit(contents, options, model.method, config, snapshot.model, snapshot.model, seen, saved_to)
+    pca._fit = Fit(contents, options, pca.method, config, snapshot.model, snapshot.model, seen, saved_to)
     return pca
 
 
@@ -291,14 +275,12 @@ def _named(contents: Contents, features: str | Sequence[str]) -> Contents:
     width = contents.recipe.width
     if contents.has_names:
         raise SettingsError("This model's features have names already, so `features` cannot give them any.")
-    sources = (
-        (Source(features, length=width),)
-        if isinstance(features, str)
-        else tuple(Source(str(name)) for name in features)
-    )
-    if not isinstance(features, str) and not len(sources) == len(set(sources)) == width:
+    if isinstance(features, str):
+        return contents.named((Source(features, length=width),))
+    names = [str(name) for name in features]
+    if not len(names) == len(set(names)) == width:
         raise SettingsError(f"`features` must be {width:,} different names, or the name of one vector column.")
-    return contents.named(sources)
+    return contents.named(tuple(map(Source, names)))
 
 
 def _labels(recipe: Recipe, wishes: Wishes, kept: Sequence[str] | None, catalog: Catalog) -> list[str]:
@@ -313,9 +295,3 @@ def _reconstructed(model: Model, recipe: Recipe, scores: NDArray[Any], gaps: boo
         if logged := [place for place, feature in enumerate(recipe.features) if feature.step == step]:
             rows[:, logged] = undo(rows[:, logged])
     return rows
-
-
-def _likelihood(gaussian: Gaussian, blocks: Any, block_rows: int) -> Array:
-    """Its sum over the rows, and their number."""
-    each = (gaussian.log_density(prepared.block.values, prepared.has_gaps) for prepared in blocks)
-    return sum((np.array([values.sum(), len(values)]) for values in each), np.zeros(2))

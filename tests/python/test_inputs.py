@@ -145,6 +145,13 @@ def test_many_rows_are_shared_among_threads_without_a_copy(wrap, monkeypatch):
         pca.fit(wrap(rows))
 
 
+def test_what_is_not_rows_is_named():
+    with pytest.raises(DataError, match="X is a list_iterator"):
+        PCA().fit(iter([B, B]))
+    with pytest.raises(DataError, match="X is empty"):
+        PCA().fit(TABLE[:0])
+
+
 def test_a_reader_is_read_once():
     reader = TABLE.to_reader()
     with pytest.raises(DataError, match="only once"):

@@ -12,6 +12,7 @@ import pytest
 
 import streampca
 from streampca import PCA, DataError, GuardError, SettingsError, StoreError
+from tests.clusters.servers import S3, Bucket
 from tests.oracle import B
 from tests.python.checks import assert_close, assert_is_pca_of, some_rows
 from tests.support import sets, succeed, write
@@ -176,3 +177,17 @@ def test_run_gives_what_the_command_prints():
     assert streampca.run("pipeline.yaml", accept=True).rows == 10
     with pytest.raises(SettingsError, match="scael"):
         streampca.run("pipeline.yaml", {"model.scael": True})
+
+
+def test_urls_are_read_and_written_with_the_config_and_no_secret_is_stored():
+    s3 = S3()
+    try:
+        bucket, config = Bucket(s3, "from-python"), {"storage_options": {"s3": s3.options}}
+        bucket.write("data/a.parquet", ROWS[:40])
+        PCA(config=config).fit(f"{bucket.url}/data").partial_fit(ROWS[40:]).save(f"{bucket.url}/model")
+        pca = streampca.load(f"{bucket.url}/model", config=config).partial_fit(f"{bucket.url}/data")
+        assert_is_pca_of(pca, ROWS)
+        assert_close(pca.transform(f"{bucket.url}/data").compute(), pca.transform(ROWS[:40]))
+        assert not any(s3.options["secret"].encode() in content for content in bucket.contents().values())
+    finally:
+        s3.server.shutdown()

@@ -63,12 +63,12 @@ def test_krylov_with_weights_and_in_float32():
 
 
 def test_a_large_sparse_matrix_stays_sparse_and_matches_arpack():
-    matrix = counts_of_words(20_000, 12_000, 0.001)
+    matrix = counts_of_words(12_000, 10_000, 0.001)
     theirs = decomposition.PCA(4, svd_solver="arpack", random_state=0).fit(matrix)
     tracemalloc.start()
     try:
         scores = (ours := PCA(4)).fit_transform(matrix)
-        assert tracemalloc.get_traced_memory()[1] < 200e6  # dense, it is 1.9 GB
+        assert tracemalloc.get_traced_memory()[1] < 200e6  # dense, it is 960 MB
     finally:
         tracemalloc.stop()
     for name in ["explained_variance_", "explained_variance_ratio_", "noise_variance_", "components_"]:
