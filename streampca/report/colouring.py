@@ -12,7 +12,8 @@ from streampca.core.factors import Array
 from streampca.data import types
 from streampca.errors import SettingsError, suggest
 from streampca.report.findings import Findings
-from streampca.report.style import BLUE, FAINT, PALETTE, Spec, text
+from streampca.report.names import NAME_LENGTH, text, told_apart
+from streampca.report.style import BLUE, FAINT, PALETTE, Spec
 
 ROWS = "rows"  # the `meta` of a trace with one point per sampled row
 PER_ROW = ("x", "y", "z", "text")
@@ -109,7 +110,7 @@ def _scale(name: str, values: Array, ticks: Spec) -> Colouring:
     is_missing = ~np.isfinite(values)
     low, high = np.quantile(values[~is_missing], [0, 1] if ticks else [0.01, 0.99])  # one wild value would take it all
     bar = {"orientation": "h", "y": 1.02, "yanchor": "bottom", "len": 0.7, "thickness": 10, "outlinewidth": 0}
-    bar |= {"title": {"text": text(name), "side": "top"}, **ticks}
+    bar |= {"title": {"text": text(name, NAME_LENGTH), "side": "top"}, **ticks}
     scale = {"colorscale": "Viridis", "colorbar": bar} | ({"cmin": low, "cmax": high} if low < high else {})
     parts = [{"name": "", "showlegend": False, "marker": {"color": values, "coloraxis": "coloraxis"}}]
     parts += [{"name": MISSING, "showlegend": False, "marker": {"color": FAINT}}] * bool(is_missing.any())
@@ -117,7 +118,7 @@ def _scale(name: str, values: Array, ticks: Spec) -> Colouring:
 
 
 def _groups(name: str, array: pa.Array) -> Colouring:
-    """The commonest values in their natural order, and then the rest as one."""
+    """The commonest values in their natural order, and the rest as one."""
     texts = np.array(label_texts(array), object)
     values, firsts, places, sizes = np.unique(texts, return_index=True, return_inverse=True, return_counts=True)
     kept = np.sort(np.argsort(-sizes, kind="stable")[: len(PALETTE) - (len(values) > len(PALETTE))])
@@ -129,12 +130,17 @@ def _groups(name: str, array: pa.Array) -> Colouring:
         NAMED[group.casefold()] if is_named else FAINT if group == MISSING else colour
         for group, colour in zip(groups, PALETTE, strict=False)
     ]
-    codes = np.full(len(values), len(kept), np.uint8)
-    codes[kept] = np.arange(len(kept))
-    if others := len(values) - len(kept):
-        groups, colours = [*groups, f"({others:,} others)"], [*colours, FAINT]
+    if others := len(values) - len(kept):  # first, so that they are painted over
+        groups, colours = [f"({others:,} others)", *groups], [FAINT, *colours]
+    codes = np.zeros(len(values), np.uint8)
+    codes[kept] = np.arange(len(kept)) + bool(others)
     parts = [
         {"name": text(group), "legendgroup": str(code), "showlegend": True, "marker": {"color": colours[code]}}
-        for code, group in enumerate(groups)
+        for code, group in enumerate(told_apart(groups))
     ]
-    return Colouring(codes[places], parts, {"legend": {"title": {"text": text(name)}, "tracegroupgap": 0}}, groups)
+    return Colouring(
+        codes[places],
+        parts,
+        {"legend": {"title": {"text": text(name, NAME_LENGTH), "side": "top"}, "tracegroupgap": 0}},
+        groups,
+    )

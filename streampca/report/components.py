@@ -6,7 +6,8 @@ from streampca.core.factors import Array
 from streampca.core.model import component_names
 from streampca.report import style
 from streampca.report.findings import PLOTTED_COMPONENTS, Findings, Places, largest
-from streampca.report.style import BLUE, FAINT, INK, MUTED, ORANGE, Spec, line, named_axis, text, titled
+from streampca.report.names import feature_names, text
+from streampca.report.style import BLUE, FAINT, INK, MUTED, ORANGE, Spec, line, named_axis, titled
 
 MOST_BARS = 20
 MOST_ARROWS = 16
@@ -50,7 +51,7 @@ def loadings(findings: Findings, component: int = 1) -> Spec:
     features = largest(np.abs(axis), MOST_BARS)
     names, values = [findings.names[feature] for feature in features], axis[features]
     details = [
-        f"{text(name, 80)}<br>loading {value:.3f}<br>correlation {tie:.3f}<br>contribution {value**2:.1%}"
+        f"{text(name)}<br>loading {value:.3f}<br>correlation {tie:.3f}<br>contribution {value**2:.1%}"
         for name, value, tie in zip(names, values, findings.ties[features, component - 1], strict=True)
     ]
     bars = {"type": "bar", "orientation": "h", "x": values, "hovertext": details, "hoverinfo": "text"}
@@ -58,7 +59,7 @@ def loadings(findings: Findings, component: int = 1) -> Spec:
         "height": min(160 + 40 * len(features), 520),
         "meta": {"phone_height": 120 + 22 * len(features)},
         "xaxis": titled(f"Loading on {style.component_title(findings, component)}"),
-        "yaxis": named_axis(names, autorange="reversed"),
+        "yaxis": named_axis(feature_names(findings, features), autorange="reversed"),
     }
     return {
         "data": [bars | {"marker": {"color": [BLUE if value > 0 else ORANGE for value in values]}}],
@@ -80,7 +81,7 @@ def rotated(findings: Findings, narrow: bool = False) -> Spec:
 
 def _map_of(findings: Findings, matrix: Array, features: Places, prefix: str, narrow: bool) -> Spec:
     values = matrix[features, : min(findings.rank, MOST_WRITTEN_CELLS)]
-    rows, columns = [findings.names[feature] for feature in features], component_names(values.shape[1], prefix)
+    rows, columns = feature_names(findings, features), component_names(values.shape[1], prefix)
     figure = heatmap(values, rows, columns, float(np.abs(values).max()), narrow)
     figure["layout"]["xaxis"]["side"] = "top"
     figure["layout"]["height"] = 70 + (24 if len(rows) <= MOST_BARS else 17) * max(len(rows), 6)
@@ -107,16 +108,13 @@ def plane(findings: Findings, x: int, y: int) -> tuple[Array, list[str]]:
     features = np.arange(len(ties)) if len(ties) <= MOST_ARROWS else np.unique((DIRECTIONS @ ties.T).argmax(axis=1))
     features = features[ties[features].any(axis=1)]
     features = features[largest(np.hypot(*ties[features].T), MOST_ARROWS)]
-    return ties[features], [findings.names[feature] for feature in features]
+    return ties[features], feature_names(findings, features)
 
 
 def circle(findings: Findings, x: int = 1, y: int = 2) -> Spec:
     tips, names = plane(findings, x, y)
     points = {"type": "scatter", "mode": "markers", "x": tips[:, 0], "y": tips[:, 1], "marker": {"opacity": 0}}
-    points |= {
-        "text": [text(name, 80) for name in names],
-        "hovertemplate": "%{text}<br>%{x:.2f}, %{y:.2f}<extra></extra>",
-    }
+    points |= {"text": [text(name) for name in names], "hovertemplate": "%{text}<br>%{x:.2f}, %{y:.2f}<extra></extra>"}
     square = {"range": [-1.15, 1.15], "constrain": "domain", "dtick": 0.5}
     layout = {
         "height": 520,

@@ -5,8 +5,9 @@ import numpy as np
 from streampca.core.factors import Array
 from streampca.report.components import heatmap
 from streampca.report.findings import Findings
-from streampca.report.rows import points
-from streampca.report.style import BLUE, INK, MUTED, ORANGE, Spec, line, text, titled
+from streampca.report.names import feature_names, text
+from streampca.report.rows import along, points
+from streampca.report.style import BLUE, INK, MUTED, ORANGE, Spec, line, titled
 
 GRID_POINTS = 120
 PAIRED_FEATURES = 5
@@ -23,7 +24,7 @@ def violins(findings: Findings, narrow: bool = False) -> Spec:
     traces: list[Spec] = []
     layout: Spec = {"height": 30 + PANEL_HEIGHT * down, "showlegend": False, "annotations": [], "margin": {"t": 8}}
     for place, feature in enumerate(features):
-        values = findings.drawn.column(feature)
+        values, name = along(findings, feature, 16 if narrow else 26)
         if not len(values := values[np.isfinite(values)]):
             continue
         is_log = suits_log(values)
@@ -40,10 +41,10 @@ def violins(findings: Findings, narrow: bool = False) -> Spec:
             line([median], [0], INK, hovertemplate="median %{x:.5~g}<extra></extra>", **on) | dot,
         ]
         sides, top = [(column + 0.06) / across, (column + 0.94) / across], 1 - (row + 0.22) / down
-        scale = {"type": "log", "tickvals": _log_ticks(at[0], at[-1])} if is_log else {"nticks": 4}
+        scale = {"type": "log", "tickvals": _log_ticks(at[0], at[-1])} if is_log else {"nticks": 3 if narrow else 4}
         layout[f"xaxis{number}"] = {"domain": sides, "anchor": on["yaxis"], "zeroline": False, "tickangle": 0} | scale
         layout[f"yaxis{number}"] = {"domain": [1 - (row + 0.76) / down, top], "anchor": on["xaxis"]} | _HIDDEN
-        title = f"<b>{text(findings.names[feature], 20 if narrow else 30)}</b>{' (log)' * is_log}"
+        title = f"<b>{text(name)}</b>{' (log)' * is_log}"
         corner = {"xref": "paper", "yref": "paper", "x": sides[0], "y": top, "xanchor": "left", "yanchor": "bottom"}
         layout["annotations"].append(corner | {"text": title})
     return {"data": traces, "layout": layout}
@@ -81,13 +82,14 @@ def _smoothed(values: Array) -> tuple[Array, Array]:
 def pairs(findings: Findings, narrow: bool = False) -> Spec:
     """Points below the diagonal, each feature's density on it, and correlations above."""
     features = findings.plotted(3 if narrow else PAIRED_FEATURES)
-    size, places, sample = len(features), findings.varying.tolist(), findings.drawn
+    size, places = len(features), findings.varying.tolist()
+    columns, names = zip(*(along(findings, feature, 14 if narrow else 20) for feature in features), strict=True)
     assert findings.correlations is not None
     traces: list[Spec] = []
     layout: Spec = {"height": 420 if narrow else 200 + 110 * size, "annotations": []}
     numbers = ["", *map(str, range(2, 2 * size + 1))]
     for row, feature in enumerate(features):
-        values, name = sample.column(feature), text(findings.names[feature], 14 if narrow else 20)
+        values, name = columns[row], text(names[row])
         across, down = [(row + 0.05) / size, (row + 0.95) / size], [1 - (row + 0.95) / size, 1 - (row + 0.05) / size]
         side = titled(name, nticks=3 if narrow else 4, zeroline=False, showline=True, linecolor="#d9dee5")
         side["title"]["font"] = {"size": 11}
@@ -103,7 +105,7 @@ def pairs(findings: Findings, narrow: bool = False) -> Spec:
         layout["annotations"].append(corner | {"text": f"<b>{name}</b>", "bgcolor": "rgba(255,255,255,0.7)"})
         for column, other in enumerate(features[:row]):
             on = {"xaxis": f"x{numbers[column]}", "yaxis": f"y{numbers[row]}", "showlegend": row == 1}
-            traces.append(points(findings, sample.column(other), values, size=0.65) | on)
+            traces.append(points(findings, columns[column], values, size=0.65) | on)
             r = np.nan_to_num(findings.correlations[places.index(feature), places.index(other)])
             middle = {"xref": "paper", "yref": "paper", "x": (row + 0.5) / size, "y": 1 - (column + 0.5) / size}
             font = {"size": round(12 + (6 if narrow else 12) * abs(r)), "color": BLUE if r > 0 else ORANGE}
@@ -117,12 +119,12 @@ def correlations(findings: Findings, narrow: bool = False) -> Spec:
     from scipy.cluster.hierarchy import leaves_list, linkage
 
     assert findings.correlations is not None
-    most = 20 if narrow else None
+    most = 16 if narrow else None
     values = findings.correlations[:most, :most]
     distances = 1 - np.abs(np.nan_to_num(values[np.triu_indices(len(values), 1)]))
     order = leaves_list(linkage(distances, "average", optimal_ordering=True))
-    names = [findings.names[feature] for feature in findings.varying[order]]
+    names = feature_names(findings, findings.varying[order], 16 if narrow else 24)
     figure = heatmap(values[np.ix_(order, order)], names, names, 1, narrow)
     figure["layout"]["xaxis"]["tickangle"] = -90 if narrow or len(names) > 20 else -40 if len(names) > 5 else None
-    figure["layout"]["height"] = min(160 + (16 if narrow else 34) * max(len(names), 6), 780)
+    figure["layout"]["height"] = min(60 + 6 * max(map(len, names)) + (16 if narrow else 34) * max(len(names), 8), 800)
     return figure

@@ -1,5 +1,6 @@
 """All that a report is drawn from. Only the model and its features' names are required."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
@@ -21,6 +22,7 @@ SHOWN_FEATURES = 30  # in tables and heatmaps
 PLOTTED_FEATURES = 16  # whose sampled values a page holds
 PLOTTED_COMPONENTS = 10  # whose sampled scores a page holds
 RANKING_COMPONENTS = 5
+FAR = 1e4  # standard deviations
 
 T = TypeVar("T")
 Places = NDArray[np.intp]
@@ -187,6 +189,11 @@ class Findings:
         deviations = np.nan_to_num(self.sample.values[:, :width] - self.model.mean[self.varying])
         deviations -= deviations.mean(axis=0)
         return _normalised(deviations.T @ deviations)
+
+    def origin(self, feature: int) -> float:
+        """A round number to take from a feature that lies so far from 0 that ticks and WebGL would lose its digits."""
+        mean, sdev = self.model.mean[feature], self.model.sdev[feature]
+        return round(float(mean), -2 - math.floor(math.log10(sdev))) if abs(mean) > FAR * sdev > 0 else 0.0
 
     @property
     def drawn(self) -> Sample:

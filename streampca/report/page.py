@@ -12,6 +12,7 @@ from streampca.report import payload, story, style
 from streampca.report.colouring import colouring
 from streampca.report.figures import FIGURES, Figure, has_rows
 from streampca.report.findings import PLOTTED_COMPONENTS, Findings
+from streampca.report.names import shortened
 from streampca.report.rows import cross_table, mixture_of
 
 MOST_LISTED = 100  # components in the variance table, and in the choice of loadings
@@ -63,7 +64,7 @@ def render(findings: Findings, title: str) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        percent=style.percent, number=_number, counted=errors.count, shortened=style.shortened, whole="{:,}".format
+        percent=style.percent, number=_number, counted=errors.count, shortened=shortened, whole="{:,}".format
     )
     return environment.get_template("page.html").render(
         title=title,

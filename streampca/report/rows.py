@@ -10,7 +10,8 @@ from streampca.report.colouring import ROWS, Colouring, colouring, hover_texts
 from streampca.report.components import plane
 from streampca.report.findings import Findings, once
 from streampca.report.mixture import Mixture
-from streampca.report.style import INK, MUTED, RED, Spec, component_title, line, tag, text, titled
+from streampca.report.names import NAME_LENGTH, feature_names, text, text_3d
+from streampca.report.style import INK, MUTED, RED, Spec, component_title, line, tag, titled
 
 MOST_SVG_POINTS = 1_000
 MOST_NAMED_POINTS = 60
@@ -44,6 +45,13 @@ def _hovers(findings: Findings) -> Any:
     return None if labels is None else np.array([fitted(label) for label in labels], object)
 
 
+def along(findings: Findings, feature: int, most: int) -> tuple[Array, str]:
+    """A feature's sampled values for an axis, and its title."""
+    origin, (name,) = findings.origin(feature), feature_names(findings, [feature], most)
+    less = f" {'−' if origin > 0 else '+'} {np.format_float_scientific(abs(origin), trim='-')}" if origin else ""
+    return findings.drawn.column(feature) - origin, name + less
+
+
 def biplot(findings: Findings, x: int = 1, y: int = 2) -> Spec:
     """Arrows are correlations, stretched along each axis as its scores are."""
     scores = findings.drawn.scores[:, x - 1], findings.drawn.scores[:, y - 1]
@@ -52,10 +60,13 @@ def biplot(findings: Findings, x: int = 1, y: int = 2) -> Spec:
     tips = tips * spreads * (2.4 if len(scores[0]) > MOST_NAMED_POINTS else 1.8) / (np.abs(tips).max(initial=0) or 1)
     notes = style.arrows(tips, names, INK)
     if len(scores[0]) <= MOST_NAMED_POINTS and (labels := hover_texts(findings)):
-        notes += [tag(a, b, text(label), MUTED, 10, "optional") for a, b, label in zip(*scores, labels, strict=True)]
+        notes += [
+            tag(a, b, text(label, NAME_LENGTH), MUTED, 10, "optional")
+            for a, b, label in zip(*scores, labels, strict=True)
+        ]
     layout = {"height": 600, "meta": {"phone_height": 480}, "annotations": notes}
-    for axis, component, along, ends in zip(("xaxis", "yaxis"), (x, y), scores, tips.T, strict=True):
-        low, high = min(along.min(), ends.min(initial=0)), max(along.max(), ends.max(initial=0))
+    for axis, component, values, ends in zip(("xaxis", "yaxis"), (x, y), scores, tips.T, strict=True):
+        low, high = min(values.min(), ends.min(initial=0)), max(values.max(), ends.max(initial=0))
         room = 0.07 * (high - low)
         layout[axis] = titled(component_title(findings, component), range=[low - room, high + room])
     return {"data": [points(findings, *scores)], "layout": layout}
@@ -70,8 +81,9 @@ def axes(findings: Findings) -> Spec:
     """Three features, or two, with the principal axes through them: thick for two standard deviations, then thin."""
     model, features = findings.model, findings.plotted(3)
     is_flat = len(features) == 2
-    cloud = points(findings, *map(findings.drawn.column, features), size=1 if is_flat else 0.5)
-    centre, traces = model.mean[features] * model.centred, [cloud]
+    columns, names = zip(*(along(findings, feature, 40 if is_flat else 18) for feature in features), strict=True)
+    cloud = points(findings, *columns, size=1 if is_flat else 0.5)
+    centre, traces = model.mean[features] * model.centred - list(map(findings.origin, features)), [cloud]
     edge = np.sqrt(2 * np.log(len(findings.drawn) + 1))  # about as many deviations as the furthest row lies out
     for index, colour in enumerate(AXIS_COLOURS[: min(findings.rank, len(features))]):
         step = np.sqrt(model.variances[index]) * model.axes[features, index] * model.scales[features]
@@ -81,16 +93,15 @@ def axes(findings: Findings) -> Spec:
             shaft = line(None, None, colour, width * (1 if is_flat else 2.5), hoverinfo="skip", showlegend=False) | ends
             words = {"text": ["", name], "textposition": "top center", "textfont": {"color": colour, "size": 13}}
             traces.append(shaft | words | {"type": cloud["type"], "mode": "lines+text"})
-    names = [findings.names[feature] for feature in features]
     if is_flat:
-        sides = {axis: titled(text(name, 40)) for axis, name in zip(("xaxis", "yaxis"), names, strict=True)}
+        sides = {axis: titled(text(name)) for axis, name in zip(("xaxis", "yaxis"), names, strict=True)}
         sides["yaxis"] |= {"scaleanchor": "x", "scaleratio": model.scales[features[0]] / model.scales[features[1]]}
         return {"data": traces, "layout": {"height": 520, **sides}}  # on that scale, the axes meet at a right angle
-    return {"data": traces, "layout": _scene(names)}
+    return {"data": traces, "layout": _scene(list(names))}
 
 
 def _scene(titles: list[str]) -> Spec:
-    scene = {f"{axis}axis": titled(style.text_3d(title)) for axis, title in zip("xyz", titles, strict=True)}
+    scene = {f"{axis}axis": titled(text_3d(title)) for axis, title in zip("xyz", titles, strict=True)}
     camera = {"eye": {"x": 1.35, "y": -1.75, "z": 0.75}, "center": {"x": 0, "y": 0, "z": -0.15}}
     return {
         "height": 500,

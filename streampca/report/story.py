@@ -4,8 +4,9 @@ import numpy as np
 
 from streampca.errors import count
 from streampca.report.findings import Findings, largest
+from streampca.report.names import shortened
 from streampca.report.rows import cross_table, grouping, mixture_of
-from streampca.report.style import percent, shortened
+from streampca.report.style import percent
 
 TOLD_COMPONENTS = 2
 TOLD_FEATURES = 4

@@ -1,12 +1,12 @@
-"""The look that all figures share, and users' text made safe for Plotly.
+"""The look that all figures share.
 
 Figures are built as plain dicts: Plotly's own classes would spend seconds validating them.
 """
 
-import re
 from typing import Any
 
 from streampca.report.findings import Findings
+from streampca.report.names import text
 
 Spec = dict[str, Any]
 
@@ -18,7 +18,6 @@ PALETTE = [
 ]
 DIVERGING = [[0, "#e58a35"], [0.5, "#fafaf8"], [1, "#5b9ae0"]]  # light enough to write on
 FONT = "system-ui, -apple-system, 'Segoe UI', Roboto, 'Liberation Sans', Arial, sans-serif"
-NAME_LENGTH = 24
 
 _AXIS = {
     "gridcolor": GRID,
@@ -56,25 +55,6 @@ TEMPLATE = {
     }
 }
 
-# Plotly reads tags, `%{…}` templates and `$…$` formulas in any text, but also entities.
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "%": "&#37;", "$": "&#36;"})
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-
-
-def shortened(name: str, most: int) -> str:
-    """Cut in the middle, as names that share a start differ at the end."""
-    name = _CONTROL.sub(" ", name)
-    return name if len(name) <= most else f"{name[: most // 2]}…{name[len(name) - (most - 1) // 2 :]}"
-
-
-def text(name: str, most: int = NAME_LENGTH) -> str:
-    return shortened(name, most).translate(_ENTITIES)
-
-
-def text_3d(name: str) -> str:
-    """The axes of a 3D scene read tags and templates, but not entities."""
-    return shortened(name, NAME_LENGTH).replace("<", "‹").replace(">", "›").replace("%{", "% {")
-
 
 def percent(share: float) -> str:
     """Never rounded to all or nothing."""
@@ -92,7 +72,7 @@ def component_title(findings: Findings, component: int) -> str:
 
 
 def named_axis(names: list[str], **axis: Any) -> Spec:
-    """By position: a category axis would merge names that are cut to the same text."""
+    """By position: a category axis would read names as numbers or dates, and merge those that look alike."""
     ticks = {"tickvals": list(range(len(names))), "ticktext": [text(name) for name in names]}
     return (
         ticks

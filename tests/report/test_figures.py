@@ -1,5 +1,7 @@
 """What the figures show, against NumPy, and that each is valid Plotly."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -88,6 +90,20 @@ def test_only_a_positive_long_tailed_feature_gets_a_log_violin():
     rows = np.c_[normal[:, 0] + 5, np.exp(2 * normal[:, 1]), np.exp(2 * normal[:, 2]) - 1]
     layout = figure(findings_of(rows), "violins").layout
     assert [layout[axis].type for axis in ("xaxis", "xaxis2", "xaxis3")] == [None, "log", None]
+
+
+def test_feature_at_a_large_offset_is_drawn_less_a_number_that_its_axis_names():
+    rows = correlated(50, 3) + np.array([0, 1.7e12, -3e9])
+    drawn = figure(findings_of(rows), "axes")
+    assert [drawn.layout.scene[f"{axis}axis"].title.text for axis in "xyz"] == ["x0", "x1 − 1.7e+12", "x2 + 3e+09"]
+    np.testing.assert_array_equal(drawn.data[0].y, rows[:, 1] - 1.7e12)
+    assert np.mean(drawn.data[1].y) == pytest.approx(np.mean(drawn.data[0].y), abs=1e-3)
+
+
+def test_long_names_that_differ_only_in_the_middle_stay_apart():
+    names = [f"customer_lifetime_value_trailing_{months}_months_in_dollars" for months in (12, 24, 36)]
+    ticks = figure(replace(findings_of(correlated(20, 3)), names=names), "loadings_map").layout.yaxis.ticktext
+    assert ticks == tuple(f"customer…g_{months}_months_in…" for months in (12, 24, 36))
 
 
 def test_of_very_many_features_the_strongest_are_shown():

@@ -70,10 +70,7 @@ LABELS = {
         pa.array([dt.date(2026, 1, 2), dt.date(2026, 1, 1), dt.date.max]),
         ["2026-01-01", "2026-01-02", "9999-12-31"],
     ),
-    "time": (
-        pa.array([0, 0, 10**9], pa.timestamp("ns", "UTC")),
-        ["1970-01-01 00:00:00Z", "1970-01-01 00:00:01Z"],
-    ),
+    "time": (pa.array([0, 0, 10**9], pa.timestamp("ns", "UTC")), ["1970-01-01 00:00:00Z", "1970-01-01 00:00:01Z"]),
     "uuid": (pa.array([uuid.UUID(int=1).bytes] * 3, pa.uuid()), ["000000000000…00000000001"]),
 }
 
@@ -98,7 +95,7 @@ def test_many_numbers_or_dates_become_a_scale_and_many_names_share_a_group():
     assert sorted(trace.marker.color) == sorted(rows[:, 1])
     assert figure(findings("day"), "biplot").layout.coloraxis.colorbar.ticktext == ("2026-01-01", "2026-01-30")
     traces = figure(findings("town"), "biplot").data
-    assert (len(traces), traces[-1].name, len(traces[-1].x)) == (20, "(11 others)", 33)
+    assert (len(traces), traces[0].name, len(traces[0].x)) == (20, "(11 others)", 33)
 
 
 def test_any_element_of_a_vector_can_be_the_colour():

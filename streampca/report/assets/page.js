@@ -80,8 +80,8 @@ function spreadTags(plot) {
 
 function fitToPhone(layout) {
   layout.height = layout.meta?.phone_height ?? layout.height;
-  layout.legend = { ...layout.legend, font: { size: 11 }, title: { text: "" } };
-  if (layout.scene) for (const axis of "xyz") layout.scene.camera.eye[axis] *= 1.18;
+  layout.legend = { ...layout.legend, font: { size: 11 }, title: { text: "" }, maxheight: 80 };
+  if (layout.scene) for (const axis of "xyz") layout.scene.camera.eye[axis] *= 1.25;
   else layout.dragmode = false; // a swipe must scroll the page
 }
 
@@ -101,6 +101,7 @@ async function draw(figure) {
   if (layout.scene && !hasWebGL) {
     plot.textContent = "This figure needs WebGL, which is turned off in this browser.";
   } else {
+    layout.legend = { ...layout.legend, maxheight: 100 }; // a longer one scrolls
     if (phone.matches) fitToPhone(layout);
     // The same revision keeps the reader's zoom and camera when only the colour changes.
     Object.assign(layout, { width: plot.clientWidth, template: payload.document.template, uirevision: `v${variant}` });
