@@ -8,7 +8,8 @@ from typing import Any
 
 from streampca.core.blocks import summarise
 from streampca.core.drift import follow
-from streampca.core.model import Model, Options, solve
+from streampca.core.model import Model, Options
+from streampca.core.solving import solve
 from streampca.core.summary import Form, Summary, merge
 from streampca.data.prepare import Prepared
 from streampca.data.recipe import Recipe

@@ -14,7 +14,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import estimator_html_repr
 
 from streampca.core.factors import Array
-from streampca.core.model import Model, component_names, solve
+from streampca.core.model import Model, component_names
+from streampca.core.solving import solve
 from streampca.core.summary import merge
 from streampca.data import choice, paths
 from streampca.data.catalog import Catalog

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from streampca.core.model import Model, Options, solve_by_products
+from streampca.core.model import Model, Options
 from streampca.core.moments import Moments
+from streampca.core.solving import solve_by_products
 from streampca.data.prepare import Prepared
 from streampca.data.recipe import Recipe
 from streampca.engine import costs

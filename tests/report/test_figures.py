@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from streampca.core.blocks import Block, summarise
 from streampca.core.diagnostics import varimax
-from streampca.core.model import Options, solve
+from streampca.core.model import Options
 from streampca.core.outliers import Outliers
+from streampca.core.solving import solve
 from streampca.errors import SettingsError
 from streampca.report import FIGURES, Findings, Sample, correlation_of, figure
 from streampca.report.findings import Milestone
