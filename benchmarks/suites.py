@@ -7,7 +7,7 @@ import subprocess
 
 from benchmarks.clusters import clusters
 from benchmarks.harness import HERE, STORE, WORK, Case, Dataset, compare, dataset, fit, peer, streampca
-from benchmarks.python import python
+from benchmarks.python import python, sparse
 
 TALL = {"files": 8, "rows": 500_000, "columns": 100}
 EMBEDDINGS = {"files": 10, "rows": 50_000, "columns": 768, "dtype": "float32", "vector": True}
@@ -212,7 +212,7 @@ SUITES = {
     suite.__name__: suite
     for group in [
         (tall, embeddings, wide, few_rows, ill_conditioned, methods, drawn, beyond_memory),
-        (start, commands, memory, refit, untidy, growth, python, clusters),
+        (start, commands, memory, refit, untidy, growth, python, sparse, clusters),
     ]
     for suite in group
 }

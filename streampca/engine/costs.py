@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from streampca.core.model import is_iterated
+from streampca.core.solving import is_iterated
 from streampca.engine.budget import Budget, Demand
 from streampca.engine.shape import Shape
 from streampca.errors import ResourceError

@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any
 
 from streampca.core.blocks import Block, summarise
-from streampca.core.model import Model, solve, solve_by_products
+from streampca.core.model import Model
+from streampca.core.solving import solve
+from streampca.core.solving import solve_by_products
 from streampca.core.moments import Moments
 from streampca.core.summary import Summary, merge
 from streampca.data.prepare import read_prepared

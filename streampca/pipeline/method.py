@@ -6,7 +6,8 @@ from contextlib import closing, suppress
 from typing import Literal, cast
 
 from streampca.core.blocks import summarise
-from streampca.core.model import Model, solve
+from streampca.core.model import Model
+from streampca.core.solving import solve
 from streampca.core.spectrum import SINGLE_TOLERANCE, TOLERANCE
 from streampca.core.summary import Form
 from streampca.data import paths

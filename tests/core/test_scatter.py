@@ -5,7 +5,8 @@ import pytest
 
 from streampca.core import blocks
 from streampca.core.blocks import Block, summarise
-from streampca.core.model import Options, solve
+from streampca.core.model import Options
+from streampca.core.solving import solve
 from tests.oracle import assert_exact, awkward, pca, with_spectrum
 
 
