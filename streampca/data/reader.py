@@ -14,7 +14,6 @@ from streampca.data.storage import Storage
 
 LOCAL_BUFFER = 64 * 2**10  # per column; without one, PyArrow holds a whole row group
 REMOTE_BUFFER = 2 * 2**20
-FEW_ROWS = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +42,7 @@ class Reading:
     block_rows: int
     threads: bool = False  # decode columns in parallel, where there are too few tasks to fill the cores
     prefetch: bool = False  # fetch a remote row group's columns in a few large requests
+    to_the_end: bool = False  # a glance at the first rows of a remote file must not fetch far past them
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,7 @@ def read(
     chunks = list(dict.fromkeys(index for name in names for index in footer.schema.chunks.get(name, ())))
     system = how.storage.at(file.path)
     prefetch = how.prefetch and not system.is_local
-    # A glance at a few rows should not fetch far past them.
-    buffer = LOCAL_BUFFER if system.is_local or how.block_rows <= FEW_ROWS else REMOTE_BUFFER
+    buffer = REMOTE_BUFFER if how.to_the_end and not system.is_local else LOCAL_BUFFER
     with footers.reading(file, how.storage):
         with system.open(file.path, file.size) as source:
             known = None if system.is_local and piece.is_whole else _metadata(piece, how.storage)

@@ -133,7 +133,7 @@ class Runner:
         function()
 
     def _job(self, task: Pass[T, R], budget: Budget, storage: Storage) -> Job:
-        how = Reading(storage, budget.block_rows, budget.threads > 1, budget.prefetch)
+        how = Reading(storage, budget.block_rows, budget.threads > 1, budget.prefetch, to_the_end=True)
         return Job(task.work, how, self.retries, self.memory)
 
     def _run(self, task: Pass[T, R], combine: Combine | None) -> list[R]:

@@ -2,7 +2,9 @@
 
 import os
 import sys
+import time
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,8 +14,9 @@ import pytest
 
 from streampca.engine.budget import Demand
 from streampca.engine.runner import Pass
+from streampca.errors import DataError
 from streampca.pipeline.config import Config, running
-from tests.clusters.servers import Cluster
+from tests.clusters.servers import Cluster, until
 from tests.support import call, components, contents, refuse, spawn, succeed, write
 
 TINY = Demand(tasks=8, values=1, ideal_rows=16, per_row=8, per_task=1, prefetch=0, summary=0, afterwards=0)
@@ -106,7 +109,7 @@ def test_memory_is_each_workers_own(cluster, rows):
     assert "the limit is 50.0 MB" in refuse("fit", "data", "-o", "store", cluster.flag, "--memory", "50MB")
 
 
-def test_a_sticky_pass_finds_what_the_last_one_kept(cluster):
+def test_a_sticky_pass_finds_what_the_last_one_kept(cluster, request):
     def visit(item, how, advance):
         import builtins
 
@@ -120,16 +123,55 @@ def test_a_sticky_pass_finds_what_the_last_one_kept(cluster):
 
         vars(builtins).pop("kept", None)
 
-    async def stop_stealing(dask_scheduler):  # which may move a task, rightly, to an idle worker
-        await dask_scheduler.extensions["stealing"].stop()
+    async def set_stealing(state, dask_scheduler):  # it may move a task, rightly, to an idle worker
+        await getattr(dask_scheduler.extensions["stealing"], state)()
 
     task, add = Pass("visiting", visit, range(8), 0, TINY, sticky=True), partial(np.sum, axis=0)
-    cluster.client.run_on_scheduler(stop_stealing)
+    cluster.client.run_on_scheduler(set_stealing, "stop")
+    request.addfinalizer(lambda: cluster.client.run_on_scheduler(set_stealing, "start"))
     with running(Config(scheduler=cluster.address)) as runner:
         totals = [runner.fold(task, add).tolist() for _ in range(3)]
         runner.everywhere(forget)
         assert [*totals, runner.fold(task, add).tolist()] == [[8, 0], [8, 8], [8, 8], [8, 0]]
         runner.everywhere(forget)
+
+
+def test_a_worker_runs_no_more_tasks_at_once_than_its_memory_allows():
+    from distributed import Client
+
+    def alone(item, how, advance):
+        os.mkdir(lock)  # fails if another task is here
+        time.sleep(0.02)
+        os.rmdir(lock)
+        return item
+
+    lock, hungry = os.path.abspath("lock"), replace(TINY, per_task=60 * 10**9)
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with (
+        Client(processes=False, n_workers=1, threads_per_worker=4, **loopback),
+        running(Config(memory="100GB"), use_active_client=True) as runner,
+    ):
+        assert runner.map(Pass("waiting", alone, range(8), 0, hungry)) == list(range(8))
+
+
+def test_a_failure_stops_the_tasks_that_are_running(cluster):
+    def work(item, how, advance):
+        if item == "fail":
+            while not started.exists():
+                time.sleep(0.01)
+            raise DataError("no")
+        started.touch()
+        try:
+            while True:
+                advance(0)
+                time.sleep(0.01)
+        finally:
+            started.unlink()
+
+    started = Path("started").absolute()
+    with running(Config(scheduler=cluster.address)) as runner, pytest.raises(DataError):
+        runner.map(Pass("working", work, ["go on", "fail"], 0, TINY))
+    until(lambda: not started.exists())
 
 
 def test_the_callers_client_is_used_and_left_open(cluster):

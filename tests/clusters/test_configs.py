@@ -12,8 +12,11 @@ import pytest
 import yaml
 
 from streampca.data.secrets import hidden
+from streampca.pipeline.config import running
 from streampca.pipeline.loading import load_config
 from tests.clusters.servers import until
+from tests.clusters.test_cluster import TINY
+from tests.oracle import B
 from tests.support import ROOT, call, refuse, succeed
 
 CONFIGS = ROOT / "configs"
@@ -39,10 +42,16 @@ def test_the_laptop_config(rows):
     succeed("fit", "data", "-o", "store", "-c", CONFIGS / "local.yaml").assert_is_pca_of(rows)
 
 
-def test_a_cluster_of_processes_is_started_on_loopback_and_closed(rows):
-    from streampca.pipeline.config import running
-    from tests.clusters.test_cluster import TINY
+def test_the_s3_config_takes_credentials_from_the_environment(s3, bucket, monkeypatch):
+    names = {"S3_ENDPOINT": "endpoint_url", "AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret"}
+    for variable, option in names.items():
+        monkeypatch.setenv(variable, s3.options[option])
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    bucket.write("b.parquet", B)
+    succeed("fit", f"{bucket.url}/b.parquet", "-o", "store", "-c", CONFIGS / "s3.yaml").assert_is_pca_of(B)
 
+
+def test_a_cluster_of_processes_is_started_on_loopback_and_closed(rows):
     def listening():
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         return {each.laddr for process in family for each in process.net_connections() if each.status == "LISTEN"}

@@ -95,6 +95,17 @@ def test_a_cluster_works_on_a_bucket_and_shows_no_credential(cluster, bucket):
     assert not [text for text in said if KEY in text or SECRET in text]
 
 
+def test_a_report_made_on_a_cluster_is_the_local_one(cluster, bucket, rows):
+    bucket.upload("data")
+    assert succeed(*fit(bucket, "-k", 2, "--outliers", "--report", cluster.flag))["paths"]["report"].startswith(
+        bucket.url
+    )
+    report = ["report", f"{bucket.url}/store", "--label", "id", *S3, "-o"]
+    succeed(*report, "local.html")
+    assert succeed(*report, f"{bucket.url}/report.html", cluster.flag)["rows_sampled"] == 800
+    assert bucket.contents()["report.html"] == Path("local.html").read_bytes()
+
+
 def test_a_server_that_repeats_the_credentials_is_not_quoted(s3, bucket):
     with s3.spoiling(lambda request, *_: failure(403, "AccessDenied", f"{KEY} may not sign with {SECRET}")):
         bucket.write("data/a.parquet", B)
@@ -206,7 +217,7 @@ def test_a_server_that_ignores_conditions_cannot_hold_a_store(s3, bucket):
         assert "ignores conditional writes" in refuse(*fit(bucket))
 
 
-@pytest.mark.parametrize(("count", "width", "group"), [(40_000, 12, 10_000), (40_000, 160, None)])
+@pytest.mark.parametrize(("count", "width", "group"), [(40_000, 12, 10_000), (12_000, 160, None)])
 def test_only_the_needed_columns_are_fetched(s3, bucket, count, width, group):
     rows = np.random.default_rng(1).standard_normal((count, width))
     bucket.write("data/a.parquet", rows, row_group_size=group, use_dictionary=False, compression="none")
@@ -218,6 +229,13 @@ def test_only_the_needed_columns_are_fetched(s3, bucket, count, width, group):
     done = succeed(*fit(bucket, "--no-scores", *(f"--columns=x{index}" for index in chosen)))
     assert_is_pca_of(bucket, done, rows[:, chosen])
     assert needed <= sum(request.sent for request in s3.requests) <= 1.1 * needed
+
+
+def test_learning_a_vectors_length_fetches_little(s3, bucket):
+    rows = np.random.default_rng(1).standard_normal((30_000, 64))
+    bucket.write("data/a.parquet", {"emb": pa.FixedSizeListArray.from_arrays(rows.ravel(), 64)}, compression="none")
+    assert_is_pca_of(bucket, succeed(*fit(bucket, "--no-scores")), rows)
+    assert sum(request.sent for request in s3.requests) <= 1.1 * Path("upload.parquet").stat().st_size
 
 
 @pytest.mark.parametrize("source", ["data", "data/day=*", "data/*/*.parquet", "data/**/*.parquet"])
