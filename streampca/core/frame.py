@@ -1,23 +1,17 @@
 """From moments and a spectrum to a model: divisors, scaling, constant features and the count to keep."""
 
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streampca.core import krylov, spectrum
-from streampca.core.choosing import TIE, Components, choose
+from streampca.core.choosing import choose
 from streampca.core.factors import Array
-from streampca.core.moments import Moments
-from streampca.core.projecting import Projector
-from streampca.core.spectrum import SINGLE_TOLERANCE, TOLERANCE, Spectrum
-from streampca.core.summary import Summary
-from streampca.errors import ConvergenceError, DataError, count
-
 from streampca.core.model import Model, Options, oriented
+from streampca.core.moments import Moments
+from streampca.core.spectrum import SINGLE_TOLERANCE, TOLERANCE, Spectrum
+from streampca.errors import DataError, count
 
 
 class Frame:
@@ -128,5 +122,3 @@ def _completed(axes: Array, kept: int, varying: NDArray[np.bool_]) -> Array:
         basis, _ = np.linalg.qr(np.hstack([axes, np.zeros((len(axes), lacking))]))
         axes = np.hstack([axes, basis[:, -lacking:]])
     return axes
-
-

@@ -1,21 +1,16 @@
 """A fitted model, and the scores it gives."""
 
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.core import krylov, spectrum
-from streampca.core.choosing import TIE, Components, choose
+from streampca.core.choosing import TIE, Components
 from streampca.core.factors import Array
-from streampca.core.moments import Moments
 from streampca.core.projecting import Projector
-from streampca.core.spectrum import SINGLE_TOLERANCE, TOLERANCE, Spectrum
-from streampca.core.summary import Summary
-from streampca.errors import ConvergenceError, DataError, count
+from streampca.core.spectrum import SINGLE_TOLERANCE, TOLERANCE
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,19 @@
 """Solves a summary, or a scatter known only by its products, by the cheapest exact route."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streampca.core import krylov, spectrum
-from streampca.core.choosing import TIE, Components, choose
+from streampca.core.choosing import Components
 from streampca.core.factors import Array
-from streampca.core.moments import Moments
-from streampca.core.projecting import Projector
-from streampca.core.spectrum import SINGLE_TOLERANCE, TOLERANCE, Spectrum
-from streampca.core.summary import Summary
-from streampca.errors import ConvergenceError, DataError, count
-
 from streampca.core.frame import Frame
 from streampca.core.model import Model, Options
+from streampca.core.moments import Moments
+from streampca.core.spectrum import Spectrum
+from streampca.core.summary import Summary
+from streampca.errors import ConvergenceError
 
 ITERATED_SIZE = 1200  # beyond this, finding only a few components of a summary is much quicker than finding all
 SUMMARY_TOLERANCE = 1e-13  # so that iterating on a summary costs no accuracy
@@ -68,5 +63,3 @@ def _decomposed(summary: Summary, frame: Frame) -> Spectrum:
         found = spectrum.of_few_rows(factor, 1 / frame.scales, frame.wanted)
         return replace(found, axes=found.axes[varying])
     return spectrum.of_factor(factor[:, varying] / frame.scales[varying], frame.wanted)
-
-

@@ -95,11 +95,11 @@ class Catalog:
         return is_identifier(name) and any(can_identify)
 
     def folder_keys(self) -> list[str]:
-        """The partition keys that can live in folder names alone: no file holds one only as a column."""
+        """The partition keys that can live in folder names alone: those that every file has."""
         return [
             name
             for name in dict.fromkeys(key for footer in self.examples for key in footer.file.keys)
-            if all(name in f.file.keys or name not in f.schema.columns for f in self.examples)
+            if all(name in footer.file.keys for footer in self.examples)
         ]
 
     def vector_length(self, name: str) -> int | None:

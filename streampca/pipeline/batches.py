@@ -16,7 +16,7 @@ from streampca.data.reader import Piece
 from streampca.data.recipe import Recipe
 from streampca.errors import DataError, some
 from streampca.pipeline.changes import Changes
-from streampca.store.state import Member
+from streampca.store.state import FROM_MEMORY, Member
 
 DATA_PER_SUMMARY = 50  # a batch aims at a summary of 2% of its files' size
 LEAST_SUMMARY_BYTES = 8_000  # what any stored file costs
@@ -93,9 +93,11 @@ def to_read(
                 stale += batch
             continue
         if unreadable := [member.file.path for member in batch if member.file not in changes.readable]:
+            fate = "holds rows that were fitted in Python. Take"
+            fate = fate if first.file.stamp == FROM_MEMORY else "has vanished or changed. Restore it, or take"
             raise DataError(
-                f"{some(unreadable, 3)} must be read again, because {reason}, but has vanished or changed. "
-                "Restore it, or take it out of the model with `streampca forget`."
+                f"{some(unreadable, 3)} must be read again, because {reason}, but {fate} it out of the model with "
+                "`streampca forget`."
             )
         stale += batch
     return stale

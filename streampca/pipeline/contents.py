@@ -15,7 +15,6 @@ from streampca.engine.threads import block_rows
 from streampca.errors import DataError, some
 from streampca.store.state import Member, State
 
-FROM_MEMORY = "python"  # the stamp of a member that never was a file
 WAITING_BLOCKS, WAITING_VALUES = 256, 400_000  # small blocks are summarised together, which is far cheaper
 BATCH_BYTES = 64 * 2**20  # beyond this, batches share a summary, so that memory does not grow with the calls
 NO_SUMMARY = (

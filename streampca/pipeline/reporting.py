@@ -170,7 +170,7 @@ def _short_path(path: str, few_valued: Collection[str]) -> str:
 def _notes(findings: Findings, snapshot: Snapshot, gone: int) -> list[str]:
     result, settings, notes = describe(snapshot, 0), snapshot.state.settings, []
     if gone:
-        lost = f"{count(gone, 'input file')} {'has' if gone == 1 else 'have'} vanished or changed since the fit"
+        lost = f"{count(gone, 'input file')} can no longer be read as fitted"
         left = f"figures of rows draw on {findings.rows_read or 0:,} of the {findings.rows:,} rows"
         notes.append(f"{lost}, so {left if findings.sample else 'there are no figures of rows'}.")
     if result.rows_filtered:

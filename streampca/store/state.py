@@ -9,6 +9,8 @@ from streampca.data.listing import File
 from streampca.data.recipe import Recipe
 from streampca.store import codec
 
+FROM_MEMORY = "python"  # the stamp of a member that never was a file
+
 
 @dataclass(frozen=True, slots=True)
 class Member:

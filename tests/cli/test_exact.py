@@ -1,6 +1,7 @@
 """The accuracy promise, through the command."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
@@ -129,3 +130,9 @@ def test_the_projection_table_gives_the_scores_without_streampca():
     assert table.schema.field("category").type == pa.string()
     assert_allclose((x - table["center"].to_numpy()) @ components(table), outcome.scores, atol=1e-12)
     assert_allclose(np.cov(outcome.scores.T), np.eye(3), atol=1e-12)
+
+
+def test_a_key_that_some_files_lack_becomes_a_column_that_pandas_can_read():
+    succeed("fit", write("data/day=1/b.parquet", B).parent.parent, "-o", "store")
+    scores = pd.read_parquet(succeed("update", "store", write("flat.parquet", B))["paths"]["scores"])
+    assert scores["day"].fillna("none").tolist() == ["1"] * 4 + ["none"] * 4

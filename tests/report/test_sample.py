@@ -94,7 +94,7 @@ def test_changed_and_vanished_files_are_not_drawn():
     write("data/1.parquet", columns(correlated(100, 3, seed=5)) | {"id": np.arange(100)})
     assert sorted(sampled_ids()) == list(range(200, 300))
     assert report()[0]["notes"] == [
-        "2 input files have vanished or changed since the fit, so figures of rows draw on 100 of the 300 rows."
+        "2 input files can no longer be read as fitted, so figures of rows draw on 100 of the 300 rows."
     ]
 
 
