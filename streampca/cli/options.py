@@ -37,6 +37,7 @@ def reporting(show: Callable[[Any], None]) -> Callable[[Command], Command]:
         def wrapper(as_json: bool, debug: bool, **arguments: Any) -> None:
             try:
                 start_arrow_without_pandas()
+                _let_dask_log_tracebacks(debug)
                 result = command(**arguments)
             except (Exception, KeyboardInterrupt) as error:
                 if debug:
@@ -49,6 +50,14 @@ def reporting(show: Callable[[Any], None]) -> Callable[[Command], Command]:
         return wrapper
 
     return decorate
+
+
+def _let_dask_log_tracebacks(allowed: bool) -> None:
+    """It logs one for a lost scheduler or a refused job, and our own message then says the same."""
+    import logging
+
+    for name in ("distributed.client", "tornado.application"):
+        logging.getLogger(name).filters = [lambda record: allowed or not record.exc_info]
 
 
 def computing(command: Command) -> Command:

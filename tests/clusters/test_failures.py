@@ -16,7 +16,7 @@ from streampca.pipeline.config import Config, running
 from tests.clusters.servers import Cluster, until
 from tests.clusters.test_cluster import TINY
 from tests.oracle import pca
-from tests.support import contents, refuse, succeed, write
+from tests.support import contents, refuse, spawn, succeed, write
 
 
 def set_trap(client, stage, victim=None, after=0):
@@ -95,7 +95,10 @@ def test_without_workers_or_scheduler_a_run_fails_and_the_next_resumes(rows, tmp
         with Client(cluster.address, set_as_default=False) as client:
             client.wait_for_workers(1, timeout=120)
             set_trap(client, "fitting", cluster.scheduler.pid, after=4)
-        assert "connection to the Dask scheduler was lost" in refuse(*command)
+        lost = spawn(*command)
+        assert lost.status == 1
+        assert "connection to the Dask scheduler was lost" in lost.stderr
+        assert "Traceback" not in lost.stderr
         assert "Could not connect" in refuse(*command, "-c", "hasty.yaml")
 
     assert {path: data for path, data in contents("store").items() if path in before} == before
