@@ -101,8 +101,8 @@ def _run(
     source: Any, overrides: dict[str, Any], assignments: Paths, runner: "Runner", dry_run: bool, **flags: bool
 ) -> Any:
     from streampca.pipeline import refit
-    from streampca.pipeline.loading import load_pipeline
-    from streampca.pipeline.request import Request
+    from streampca.pipeline.planning.request import Request
+    from streampca.pipeline.settings.loading import load_pipeline
 
     pipeline = load_pipeline(source, overrides, assignments)
     return refit.run(Request(pipeline, full_refresh=flags["full_refresh"], accept=flags["accept"]), runner, dry_run)
@@ -170,8 +170,8 @@ def transform(
     \b
       streampca transform model new/ -o scores --version 3
     """
-    from streampca.pipeline.converting import convert
-    from streampca.pipeline.transform import scoring
+    from streampca.pipeline.scoring.converting import convert
+    from streampca.pipeline.scoring.transform import scoring
 
     return convert(scoring(_store(store, flags["runner"]).open(number), keep or None, layout, outliers), **flags)
 
@@ -193,8 +193,8 @@ def reconstruct(store: str, number: int | None, **flags: Any) -> Any:
     \b
       streampca reconstruct model model/latest/scores -o denoised
     """
-    from streampca.pipeline.converting import convert
-    from streampca.pipeline.transform import reconstruction
+    from streampca.pipeline.scoring.converting import convert
+    from streampca.pipeline.scoring.transform import reconstruction
 
     return convert(reconstruction(_store(store, flags["runner"]), number, flags["inputs"]), **flags)
 
@@ -285,7 +285,7 @@ def prune(store: "Store", keep_versions: int, dry_run: bool) -> Any:
 )
 def init(folder: str) -> Any:
     """Write a commented pipeline and sample data to start from."""
-    from streampca.pipeline.sample import write_sample
+    from streampca.pipeline.settings.sample import write_sample
 
     return {"pipeline": write_sample(folder)}
 
@@ -295,8 +295,8 @@ def init(folder: str) -> Any:
 @reporting(print_json)
 def schema(of_config: bool) -> Any:
     """Print the JSON Schema of a pipeline file, for editors."""
-    from streampca.pipeline.config import Config
-    from streampca.pipeline.settings import Pipeline
+    from streampca.pipeline.settings.config import Config
+    from streampca.pipeline.settings.sections import Pipeline
 
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | (
         Config if of_config else Pipeline

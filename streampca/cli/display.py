@@ -10,8 +10,8 @@ from streampca.cli.outcome import printable
 from streampca.errors import count, size, some
 
 if TYPE_CHECKING:
-    from streampca.pipeline.converting import Transformed
     from streampca.pipeline.result import Result
+    from streampca.pipeline.scoring.converting import Transformed
 
 MOST_COMPONENTS = 20
 MOST_NAMES = 12

@@ -71,8 +71,8 @@ def computing(command: Command) -> Command:
     def wrapper(
         config: str | None, workers: str | None, memory: str | None, scheduler: str | None, **arguments: Any
     ) -> Any:
-        from streampca.pipeline.config import running
-        from streampca.pipeline.loading import load_config
+        from streampca.pipeline.settings.config import running
+        from streampca.pipeline.settings.loading import load_config
 
         instead = {"scheduler": scheduler, "cluster": {}} if scheduler else {}
         settings = load_config(config, workers=workers, memory=memory, **instead)
@@ -90,7 +90,7 @@ def on_a_store(command: Command) -> Command:
     def wrapper(store: str, config: str | None, **arguments: Any) -> Any:
         from streampca.data import paths
         from streampca.data.storage import Storage
-        from streampca.pipeline.loading import load_config
+        from streampca.pipeline.settings.loading import load_config
         from streampca.store.store import Store
 
         return command(Store(paths.absolute(store), Storage(load_config(config).storage_options)), **arguments)

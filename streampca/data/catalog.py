@@ -20,7 +20,7 @@ from streampca.data.storage import Storage
 from streampca.data.types import Kind
 from streampca.errors import DataError, SettingsError, some, suggest
 
-PEEK_ROWS = 1024
+PEEK_ROWS, PEEK_LIST_ROWS = 1024, 64
 PEEK_LISTS = 32
 PEEK_BYTES = 16 * 2**20
 AGREEMENT = 0.9  # lists that mostly have one length are a vector, and the odd rows are then reported
@@ -154,7 +154,10 @@ class Catalog:
         return self._lists[footer.file, name]
 
     def _read(self, footer: Footer, names: list[str]) -> Generator[reader.Rows, None, None]:
-        rows = min(PEEK_ROWS, 2 + PEEK_BYTES * footer.rows // (sum(footer.group_bytes) + 1))
+        is_list = footer.schema.columns[names[0]].kind is Kind.VECTOR
+        rows = min(
+            PEEK_LIST_ROWS if is_list else PEEK_ROWS, 2 + PEEK_BYTES * footer.rows // (sum(footer.group_bytes) + 1)
+        )
         return reader.read(reader.Piece.whole(footer), names, reader.Reading(self.storage, rows))
 
     def check(self, recipe: Recipe) -> None:

@@ -29,12 +29,13 @@ from streampca.engine.shape import PRODUCT_ROWS
 from streampca.errors import DataError, GuardError, some
 from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, Passes, RowSource, Rowwise
-from streampca.pipeline import batches, forgetting, passes
-from streampca.pipeline.chunks import ROWS_PER_FEATURE
-from streampca.pipeline.config import Config, running
 from streampca.pipeline.contents import Contents
-from streampca.pipeline.loading import load_config, load_pipeline
-from streampca.pipeline.request import Request
+from streampca.pipeline.planning import batches, forgetting
+from streampca.pipeline.planning.chunks import ROWS_PER_FEATURE
+from streampca.pipeline.planning.request import Request
+from streampca.pipeline.scoring import passes
+from streampca.pipeline.settings.config import Config, running
+from streampca.pipeline.settings.loading import load_config, load_pipeline
 from streampca.store.state import Member
 
 

@@ -29,7 +29,7 @@ from streampca.engine.shape import PRODUCT_ROWS
 from streampca.errors import DataError
 from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, Passes, RowSource, Rowwise
-from streampca.pipeline.loading import load_config
+from streampca.pipeline.settings.loading import load_config
 
 PART_VALUES = 4_000_000  # in one of Krylov's tasks
 

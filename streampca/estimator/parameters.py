@@ -10,7 +10,7 @@ from streampca.data.choice import Wishes
 from streampca.data.recipe import Missing
 from streampca.errors import SettingsError
 from streampca.estimator.running import Settings
-from streampca.pipeline.settings import Pipeline
+from streampca.pipeline.settings.sections import Pipeline
 
 CHOICES: dict[str, tuple[Any, ...]] = {
     "whiten": (False, True),

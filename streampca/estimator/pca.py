@@ -33,8 +33,8 @@ from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, Rowwise
 from streampca.pipeline import saving
 from streampca.pipeline.contents import Contents, positional
-from streampca.pipeline.loading import load_config
-from streampca.pipeline.settings import Pipeline
+from streampca.pipeline.settings.loading import load_config
+from streampca.pipeline.settings.sections import Pipeline
 from streampca.store.store import Store
 
 Path = str | os.PathLike[str]

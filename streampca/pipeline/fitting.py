@@ -9,9 +9,8 @@ from typing import Any
 
 from streampca.core.blocks import Block, summarise
 from streampca.core.model import Model
-from streampca.core.solving import solve
-from streampca.core.solving import solve_by_products
 from streampca.core.moments import Moments
+from streampca.core.solving import solve, solve_by_products
 from streampca.core.summary import Summary, merge
 from streampca.data.prepare import read_prepared
 from streampca.data.reader import Piece, Reading
@@ -19,8 +18,8 @@ from streampca.data.recipe import Recipe
 from streampca.engine.products import Part, Products
 from streampca.engine.runner import Advance, Pass, Runner
 from streampca.errors import DataError, StoreError, count, some
-from streampca.pipeline.batches import Chunk, footers_in
-from streampca.pipeline.plan import Plan
+from streampca.pipeline.planning.batches import Chunk, footers_in
+from streampca.pipeline.planning.plan import Plan
 from streampca.store.store import Store
 
 

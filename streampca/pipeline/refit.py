@@ -13,15 +13,17 @@ from streampca.engine.costs import afford
 from streampca.engine.products import MOST_PASSES
 from streampca.engine.runner import Runner
 from streampca.errors import ConvergenceError, DataError, count, some
-from streampca.pipeline import fitting, guards, passes, versions
-from streampca.pipeline.dry_run import planned
-from streampca.pipeline.loading import load_pipeline
-from streampca.pipeline.method import Method
-from streampca.pipeline.plan import Plan, make_plan
+from streampca.pipeline import fitting, versions
+from streampca.pipeline.planning import guards
+from streampca.pipeline.planning.dry_run import planned
+from streampca.pipeline.planning.method import Method
+from streampca.pipeline.planning.plan import Plan, make_plan
+from streampca.pipeline.planning.request import Request
+from streampca.pipeline.planning.survey import survey
 from streampca.pipeline.publishing import Draft, publish
-from streampca.pipeline.request import Request
 from streampca.pipeline.result import Result, describe
-from streampca.pipeline.survey import survey
+from streampca.pipeline.scoring import passes
+from streampca.pipeline.settings.loading import load_pipeline
 from streampca.store.codec import encode_table
 from streampca.store.log import Commit
 from streampca.store.state import State

@@ -22,7 +22,7 @@ from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe
 from streampca.engine.budget import demand_of
 from streampca.engine.runner import Advance, Pass, Runner
-from streampca.pipeline.batches import cut
+from streampca.pipeline.planning.batches import cut
 from streampca.report.colouring import label_texts
 from streampca.report.findings import SAMPLE_ROWS, OddRow, Places, Sample, largest
 

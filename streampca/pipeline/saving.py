@@ -12,12 +12,13 @@ from streampca.core.summary import Summary
 from streampca.data import paths
 from streampca.data.listing import File
 from streampca.errors import GuardError, StoreError
-from streampca.pipeline import batches, versions
+from streampca.pipeline import versions
 from streampca.pipeline.contents import Batch, Contents, only_counts, positional
-from streampca.pipeline.loading import load_pipeline
+from streampca.pipeline.planning import batches
 from streampca.pipeline.publishing import Draft, next_entry, publish
 from streampca.pipeline.result import NO_FILES
-from streampca.pipeline.settings import Input
+from streampca.pipeline.settings.loading import load_pipeline
+from streampca.pipeline.settings.sections import Input
 from streampca.store.log import Commit
 from streampca.store.state import FROM_MEMORY, Member, State
 from streampca.store.store import Snapshot, Store

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
-from streampca.pipeline import batches
+from streampca.pipeline.planning import batches
 from tests.oracle import B_AXES, B_SCORES, B_VARIANCES, B, awkward, pca, with_spectrum
 from tests.support import components, sets, succeed, vectors, write
 

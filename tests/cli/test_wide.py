@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from streampca.core.krylov import Limits
 from streampca.engine import costs, products
-from streampca.pipeline import batches
+from streampca.pipeline.planning import batches
 from tests.oracle import assert_exact, pca, with_spectrum
 from tests.support import refuse, sets, succeed, vectors, write
 

@@ -15,7 +15,7 @@ import pytest
 from streampca.engine.budget import Demand
 from streampca.engine.runner import Pass
 from streampca.errors import DataError
-from streampca.pipeline.config import Config, running
+from streampca.pipeline.settings.config import Config, running
 from tests.clusters.servers import Cluster, until
 from tests.support import call, components, contents, refuse, spawn, succeed, write
 

@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from streampca.data.secrets import hidden
-from streampca.pipeline.config import running
-from streampca.pipeline.loading import load_config
+from streampca.pipeline.settings.config import running
+from streampca.pipeline.settings.loading import load_config
 from tests.clusters.servers import until
 from tests.clusters.test_cluster import TINY
 from tests.oracle import B

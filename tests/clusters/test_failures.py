@@ -12,7 +12,7 @@ from streampca.data.storage import Storage, explained
 from streampca.engine import runner as runner_module
 from streampca.engine.runner import Pass
 from streampca.errors import DataError, StoreError
-from streampca.pipeline.config import Config, running
+from streampca.pipeline.settings.config import Config, running
 from tests.clusters.servers import Cluster, until
 from tests.clusters.test_cluster import TINY
 from tests.oracle import pca

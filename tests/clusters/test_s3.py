@@ -12,9 +12,9 @@ import pytest
 from streampca.data.storage import Storage
 from streampca.engine import runner as runner_module
 from streampca.pipeline import refit
-from streampca.pipeline.config import Config, running
-from streampca.pipeline.loading import load_pipeline
-from streampca.pipeline.request import Request
+from streampca.pipeline.planning.request import Request
+from streampca.pipeline.settings.config import Config, running
+from streampca.pipeline.settings.loading import load_pipeline
 from tests.clusters.servers import KEY, SECRET, failure
 from tests.oracle import B, assert_exact, pca
 from tests.support import call, components, refuse, succeed

@@ -5,10 +5,9 @@ from scipy import sparse
 from streampca.core.blocks import Block, summarise
 from streampca.core.krylov import Limits
 from streampca.core.model import Options
-from streampca.core.solving import solve
-from streampca.core.solving import solve_by_products
 from streampca.core.moments import merge_moments
 from streampca.core.shifted import Product, Shifted
+from streampca.core.solving import solve, solve_by_products
 from streampca.errors import ConvergenceError
 from tests.oracle import assert_exact, awkward, pca, with_spectrum
 

@@ -11,7 +11,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from streampca.pipeline import batches
+from streampca.pipeline.planning import batches
 from tests.refits.faults import KINDS, call_failing
 from tests.refits.lake import STORE, Lake, assert_weighted
 from tests.support import call, succeed

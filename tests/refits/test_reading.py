@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streampca.pipeline import batches
+from streampca.pipeline.planning import batches
 from tests.oracle import awkward
 from tests.refits.lake import STORE, assert_whole, counts
 from tests.support import contents, succeed, write

@@ -2,7 +2,7 @@
 
 import pytest
 
-from streampca.pipeline import batches
+from streampca.pipeline.planning import batches
 from tests.refits.lake import STORE, Lake, assert_weighted, assert_whole, counts
 from tests.support import succeed
 

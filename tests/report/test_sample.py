@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from streampca.pipeline import batches
+from streampca.pipeline.planning import batches
 from tests.report.support import columns, correlated, findings, fit, report, words
 from tests.support import components, sets, succeed, write
 

@@ -14,10 +14,10 @@ from streampca.engine.budget import Budget, Demand, demand_of, krylov_demand
 from streampca.engine.products import MOST_PASSES
 from streampca.engine.shape import Shape
 from streampca.errors import DataError, count, some
-from streampca.pipeline import batches, chunks, guards
-from streampca.pipeline.batches import Chunk
-from streampca.pipeline.method import Method, choose_form
-from streampca.pipeline.survey import Survey
+from streampca.pipeline.planning import batches, chunks, guards
+from streampca.pipeline.planning.batches import Chunk
+from streampca.pipeline.planning.method import Method, choose_form
+from streampca.pipeline.planning.survey import Survey
 from streampca.store.state import Member
 
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from streampca.data.listing import File, Listing, locate
 from streampca.errors import GuardError, some
-from streampca.pipeline.places import Places
-from streampca.pipeline.score_folder import Output, ScoreFolder
+from streampca.pipeline.planning.places import Places
+from streampca.pipeline.scoring.score_folder import Output, ScoreFolder
 
 Vanished = Literal["keep", "delete"]
 

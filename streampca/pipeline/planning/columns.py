@@ -8,9 +8,9 @@ from streampca.data.recipe import Recipe
 from streampca.data.storage import Storage
 from streampca.data.types import Kind
 from streampca.errors import some
-from streampca.pipeline.changes import Changes
-from streampca.pipeline.request import Request
-from streampca.pipeline.settings import Input
+from streampca.pipeline.planning.changes import Changes
+from streampca.pipeline.planning.request import Request
+from streampca.pipeline.settings.sections import Input
 from streampca.store.state import State
 from streampca.store.store import Snapshot
 

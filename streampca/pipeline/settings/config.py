@@ -11,9 +11,9 @@ from pydantic import ConfigDict, Field, ValidationInfo, field_validator
 from streampca.data.storage import Storage
 from streampca.engine import cluster_sources
 from streampca.engine.runner import Progress, Runner
-from streampca.pipeline.documents import typed
-from streampca.pipeline.settings import Section
-from streampca.pipeline.values import Bytes, Duration
+from streampca.pipeline.settings.documents import typed
+from streampca.pipeline.settings.sections import Section
+from streampca.pipeline.settings.values import Bytes, Duration
 
 ADDRESS_VARIABLE = "DASK_SCHEDULER_ADDRESS"
 ADDRESS = re.compile(r"(?!https?:)[^@\s]+")  # not the dashboard's, and with no password

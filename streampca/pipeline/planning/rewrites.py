@@ -8,7 +8,7 @@ from streampca.data import paths
 from streampca.data.footers import Footer
 from streampca.data.listing import File
 from streampca.errors import count
-from streampca.pipeline.comparison import Comparison
+from streampca.pipeline.planning.comparison import Comparison
 from streampca.store.state import Member
 
 

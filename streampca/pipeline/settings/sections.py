@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from streampca.core.model import Options
 from streampca.data.choice import Wishes
 from streampca.data.filters import Condition
-from streampca.pipeline.values import ComponentChoice, Conditions, Duration, Name, Names, Share, Switch
+from streampca.pipeline.settings.values import ComponentChoice, Conditions, Duration, Name, Names, Share, Switch
 
 
 class Section(BaseModel):

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from streampca.engine.costs import afford
 from streampca.engine.runner import Runner
-from streampca.pipeline.plan import Plan
+from streampca.pipeline.planning.plan import Plan
 from streampca.pipeline.result import Result, columns_of
 
 

@@ -15,7 +15,7 @@ from streampca.data.footers import Footer
 from streampca.data.reader import Piece
 from streampca.data.recipe import Recipe
 from streampca.errors import DataError, some
-from streampca.pipeline.changes import Changes
+from streampca.pipeline.planning.changes import Changes
 from streampca.store.state import FROM_MEMORY, Member
 
 DATA_PER_SUMMARY = 50  # a batch aims at a summary of 2% of its files' size

@@ -15,8 +15,8 @@ from streampca.data.recipe import Recipe, Source
 from streampca.data.storage import Storage, for_each
 from streampca.data.types import Kind
 from streampca.errors import DataError
-from streampca.pipeline.converting import Conversion
-from streampca.pipeline.settings import OutlierSettings, Pipeline
+from streampca.pipeline.scoring.converting import Conversion
+from streampca.pipeline.settings.sections import OutlierSettings, Pipeline
 from streampca.store.store import Snapshot, Store
 
 

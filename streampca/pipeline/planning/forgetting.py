@@ -6,8 +6,8 @@ from streampca.data import paths
 from streampca.data.listing import File, Listing
 from streampca.data.storage import Storage, explained
 from streampca.errors import DataError
-from streampca.pipeline.places import Places
-from streampca.pipeline.request import Request
+from streampca.pipeline.planning.places import Places
+from streampca.pipeline.planning.request import Request
 from streampca.store.state import Member
 
 

@@ -8,10 +8,10 @@ from pydantic import ValidationError
 
 from streampca.data import paths
 from streampca.errors import SettingsError, suggest
-from streampca.pipeline import documents
-from streampca.pipeline.config import Config
-from streampca.pipeline.documents import Document, Place
-from streampca.pipeline.settings import Pipeline, Section
+from streampca.pipeline.settings import documents
+from streampca.pipeline.settings.config import Config
+from streampca.pipeline.settings.documents import Document, Place
+from streampca.pipeline.settings.sections import Pipeline, Section
 
 S = TypeVar("S", bound=Section)
 PathLike = str | os.PathLike[str]

@@ -4,7 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
 from streampca.data.listing import File
-from streampca.pipeline.request import Request
+from streampca.pipeline.planning.request import Request
 from streampca.store.state import Member
 
 

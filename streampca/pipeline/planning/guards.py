@@ -4,8 +4,8 @@ from collections import Counter
 
 from streampca.core.drift import Drift
 from streampca.errors import GuardError, some
-from streampca.pipeline.changes import Changes
-from streampca.pipeline.request import Request
+from streampca.pipeline.planning.changes import Changes
+from streampca.pipeline.planning.request import Request
 from streampca.store.store import Snapshot
 
 ACCEPT = "If that is right, run again with --accept."

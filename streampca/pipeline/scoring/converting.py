@@ -16,11 +16,11 @@ from streampca.data.recipe import Recipe
 from streampca.data.scores import Layout, ScoreFile, Scoring, stems
 from streampca.engine.runner import Runner
 from streampca.errors import StoreError
-from streampca.pipeline import passes
-from streampca.pipeline.backlog import Vanished, find_backlog
-from streampca.pipeline.batches import digest
+from streampca.pipeline.planning.batches import digest
 from streampca.pipeline.result import tally_notes
-from streampca.pipeline.score_folder import Origin, Output, ScoreFolder
+from streampca.pipeline.scoring import passes
+from streampca.pipeline.scoring.backlog import Vanished, find_backlog
+from streampca.pipeline.scoring.score_folder import Origin, Output, ScoreFolder
 from streampca.store.store import Snapshot
 
 

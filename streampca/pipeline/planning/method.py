@@ -17,7 +17,7 @@ from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe
 from streampca.data.storage import Storage
 from streampca.errors import DataError
-from streampca.pipeline.settings import Pipeline
+from streampca.pipeline.settings.sections import Pipeline
 
 Method = Form | Literal["krylov"]
 

@@ -9,9 +9,9 @@ from streampca.data import paths
 from streampca.data.listing import File
 from streampca.data.vectors import density
 from streampca.engine.shape import PRODUCT_ROWS
-from streampca.pipeline import batches
-from streampca.pipeline.batches import Chunk
-from streampca.pipeline.survey import Survey
+from streampca.pipeline.planning import batches
+from streampca.pipeline.planning.batches import Chunk
+from streampca.pipeline.planning.survey import Survey
 from streampca.store.state import Member
 
 ROWS_PER_FEATURE = 10  # in a chunk, so that its summary stays a small part of its data

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from streampca.errors import SettingsError
-from streampca.pipeline.settings import Pipeline
+from streampca.pipeline.settings.sections import Pipeline
 from streampca.store.state import Member
 
 

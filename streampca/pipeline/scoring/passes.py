@@ -10,7 +10,7 @@ from streampca.data.reader import Piece, Reading, split
 from streampca.data.scores import ScoreFile, Scoring, write_scores
 from streampca.engine.budget import demand_of
 from streampca.engine.runner import Advance, Pass, Runner
-from streampca.pipeline.batches import CHUNK_VALUES, MOST_FILE_CHUNKS
+from streampca.pipeline.planning.batches import CHUNK_VALUES, MOST_FILE_CHUNKS
 
 MOST_TASK_FILES = 32
 

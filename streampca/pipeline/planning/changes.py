@@ -9,12 +9,12 @@ from streampca.data.footers import Footer, read_footers
 from streampca.data.listing import File, Listing, list_inputs, locate
 from streampca.data.storage import Storage
 from streampca.errors import DataError, count
-from streampca.pipeline import forgetting, rewrites
-from streampca.pipeline.comparison import Comparison, compare
-from streampca.pipeline.holds import held_folders
-from streampca.pipeline.places import Places
-from streampca.pipeline.request import Request
-from streampca.pipeline.selection import Selection, select
+from streampca.pipeline.planning import forgetting, rewrites
+from streampca.pipeline.planning.comparison import Comparison, compare
+from streampca.pipeline.planning.holds import held_folders
+from streampca.pipeline.planning.places import Places
+from streampca.pipeline.planning.request import Request
+from streampca.pipeline.planning.selection import Selection, select
 from streampca.store.state import Member
 from streampca.store.store import Snapshot
 

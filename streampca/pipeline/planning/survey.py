@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from streampca.errors import DataError, count, some
-from streampca.pipeline.changes import Changes, find_changes
-from streampca.pipeline.columns import Columns, settle_columns
+from streampca.pipeline.planning.changes import Changes, find_changes
+from streampca.pipeline.planning.columns import Columns, settle_columns
+from streampca.pipeline.planning.request import Request
 from streampca.pipeline.publishing import next_entry
-from streampca.pipeline.request import Request
 from streampca.store.log import Commit
 from streampca.store.store import Snapshot, Store
 

@@ -1,0 +1,1 @@
+"""The scoring pass, and the folders that `transform` and `reconstruct` keep."""

@@ -1,0 +1,1 @@
+"""What to compute and where: YAML, flags and their checks."""
