@@ -1,21 +1,20 @@
 """What only a process of our own may do: take over signals, and trim its start and its end."""
 
 import gc
+import os
 import signal
 import sys
-from typing import Any
 
 import click
 
 from streampca.cli.outcome import fail
+from streampca.engine import imports
 from streampca.errors import SettingsError
-
-_is_own_process = False
 
 
 def run_process(group: click.Group) -> None:
-    global _is_own_process
-    _is_own_process = True
+    imports.is_allowed = True
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # or its idle threads spin on the cores that tasks need
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     try:
@@ -35,18 +34,8 @@ def run_process(group: click.Group) -> None:
 
 
 def start_arrow_without_pandas() -> None:
-    """PyArrow imports pandas at its first array, which takes longer than a small fit. It asks only once."""
-    if not _is_own_process:
-        return
+    """PyArrow looks for pandas at its first array, and only then."""
     import pyarrow
 
-    class NoPandas:
-        def find_spec(self, name: str, *_: Any) -> None:
-            if name == "pandas":
-                raise ImportError(name)
-
-    sys.meta_path.insert(0, finder := NoPandas())
-    try:
+    with imports.hiding("pandas"):
         pyarrow.array([0])
-    finally:
-        sys.meta_path.remove(finder)

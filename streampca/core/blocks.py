@@ -61,10 +61,9 @@ def summarise(blocks: Iterable[Block], width: int, form: Form, block_rows: int =
     for block in joined((part for each in blocks for part in each.dense(block_rows)), block_rows // 2):
         pending.append(_summarise_block(block, scatter))
         waiting = sum(part.matrix.nbytes for part in pending[1:])
-        if waiting >= PENDING_BYTES and len(pending[0].matrix) < width:
-            if waiting >= pending[0].matrix.nbytes:  # a stack of few, wide rows is copied only when it has doubled
-                pending = [merge(pending)]
-        elif waiting >= PENDING_BYTES or len(pending) >= PENDING_MOST:
+        # Merging a stack of few, wide rows would only copy it.
+        is_stack = waiting >= PENDING_BYTES and sum(len(part.matrix) for part in pending) < width
+        if not is_stack and (waiting >= PENDING_BYTES or len(pending) >= PENDING_MOST):
             pending = [_drained(merge(pending), scatter)]
     return _drained(merge(pending), scatter)
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 
 PANEL_VALUES = 100_000  # a QR of about this many values stays in the core's own cache
-TINY_VALUES = 20_000  # below this, importing SciPy would cost more than any QR
+TINY_VALUES = 100_000  # below this, importing SciPy would cost more than the QRs of a run
 
 
 def centred_factor(rows: Array, weights: Array | None) -> Array:

@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 from streampca.core.factors import Array, compress
 from streampca.core.spectrum import EPSILON, GRAM_ERROR, TOLERANCE
 
+PROBE_ROWS = 1024  # a BLAS sums a few hundred rows at a time, and the rounding is in those sums
+BETWEEN_SUMS = 1e-7  # and this much more in adding those up
 BASIS_ROWS = 6  # per column: enough to find axes in which the other rows are well-conditioned
 LEAST_WORK = 1_000_000  # rows × columns², below which a QR is as quick
 
@@ -35,7 +37,7 @@ class GramScatter:
 
 
 class SingleScatter(GramScatter):
-    """Float32 products, summed in float64. They have no useful error bound, so a block is multiplied both ways."""
+    """Float32 products, summed in float64. They have no useful error bound, so some rows are multiplied both ways."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,11 +50,12 @@ class SingleScatter(GramScatter):
         squares = np.diag(gram)
         if not ((squares < 1e35) & (2 * residual**2 <= squares)).all() or shifted[:, squares < 1e-25].any():
             return False
-        if self.is_probed:
-            self._add(gram)
-        else:
-            self._add(exact := _gram(shifted.astype(np.float64), np.zeros(len(gram))))
-            self.noise, self.is_probed = _spectral_norm(_unit_diagonal(gram - exact, np.diag(exact))), True
+        if not self.is_probed:
+            single, double = shifted[:PROBE_ROWS], shifted[:PROBE_ROWS].astype(np.float64)
+            exact = double.T @ double
+            self.noise = BETWEEN_SUMS + _spectral_norm(_unit_diagonal(single.T @ single - exact, np.diag(exact)))
+            self.is_probed = True
+        self._add(gram)
         self.residuals.append(residual)
         return True
 

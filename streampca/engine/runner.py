@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from streampca.core.summary import merge
 from streampca.data.reader import Reading
 from streampca.data.storage import Storage
-from streampca.engine import machine
+from streampca.engine import imports, machine
 from streampca.engine.budget import Budget, Demand, fit_budget
 from streampca.errors import ResourceError, StreampcaError, size
 
@@ -148,9 +148,10 @@ class Runner:
             if self._is_quick(task):
                 results = map(work, task.items)
                 return [reduce(lambda total, each: combine([total, each]), results)] if combine else list(results)
-            import dask.threaded
+            with imports.hiding("scipy", "jinja2"):  # for Dask's FFTs and notebook displays
+                import dask.threaded
 
-            from streampca.engine import graphs
+                from streampca.engine import graphs
 
             with _pool(budget.workers, meter) as pool:
                 return list(dask.threaded.get(*graphs.build(work, task.items, task.stage, combine), pool=pool))

@@ -45,8 +45,7 @@ class Shape:
 
     def block(self, is_kept: bool) -> int:
         """Narrow blocks need the fewest products in all, and wide ones the fewest passes."""
-        wide = 8 * ((self.wanted + 29) // 8)
-        return wide if not is_kept or self.wanted <= RANDOM_VECTORS else RANDOM_VECTORS
+        return RANDOM_VECTORS if is_kept else 8 * ((self.wanted + 29) // 8)
 
     @property
     def widest_block(self) -> int:

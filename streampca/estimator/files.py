@@ -31,7 +31,6 @@ from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, Passes, RowSource, Rowwise
 from streampca.pipeline.contents import Contents
 from streampca.pipeline.planning import batches, forgetting
-from streampca.pipeline.planning.chunks import ROWS_PER_FEATURE
 from streampca.pipeline.planning.request import Request
 from streampca.pipeline.scoring import passes
 from streampca.pipeline.settings.config import Config, running
@@ -99,7 +98,7 @@ class Files(RowSource):
 
     def fold(self, fold: Fold) -> Any:
         recipe, rows = fold.recipe, self.rows or 0
-        if not (chunks := self._chunks(recipe, fold.weights, ROWS_PER_FEATURE * recipe.width)):
+        if not (chunks := self._chunks(recipe, fold.weights, batches.least_rows(self.footers, recipe.width))):
             return fold.work(iter(()), 1)
         demand = demand_of(self.footers, recipe, len(chunks), summary_rows=fold.summary_rows, labels=fold.also)
         reads = [footer.file.path for footer in self.footers]
@@ -114,7 +113,7 @@ class Files(RowSource):
     def passes(self, recipe: Recipe, weights: Any) -> Iterator[Passes]:
         chunks = self._chunks(recipe, weights, PRODUCT_ROWS)
         parts = [Part(index, pieces, sum(piece.rows for piece in pieces)) for index, pieces in enumerate(chunks)]
-        tasks = len(self._chunks(recipe, weights, ROWS_PER_FEATURE * recipe.width))
+        tasks = len(self._chunks(recipe, weights, batches.least_rows(self.footers, recipe.width)))
         reads = [footer.file.path for footer in self.footers]
         with running(self.config, use_active_client=True) as self.runner:
             try:

@@ -16,7 +16,7 @@ from streampca.data.prepare import read_prepared
 from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe
 from streampca.engine.products import Part, Products
-from streampca.engine.runner import Advance, Pass, Runner
+from streampca.engine.runner import QUICK_VALUES, Advance, Pass, Runner
 from streampca.errors import DataError, StoreError, count, some
 from streampca.pipeline.planning.batches import Chunk, footers_in
 from streampca.pipeline.planning.plan import Plan
@@ -79,7 +79,8 @@ def _summarising(plan: Plan, stage: str, chunks: list[Chunk], summary_rows: int)
     store, demand = plan.survey.store, plan.summary_demand(chunks, summary_rows)
     work = partial(_summarise_chunk, store, plan.survey.columns.recipe, plan.is_single)
     rows, paths = sum(c.rows for c in chunks if not c.found), [footer.file.path for footer in footers_in(chunks)]
-    return Pass(stage, work, chunks, rows, demand, reads=paths, writes=store.path)
+    uses_qr = demand.values > QUICK_VALUES and any(chunk.form == "tsqr" for chunk in chunks)
+    return Pass(stage, work, chunks, rows, demand, uses_qr, reads=paths, writes=store.path)
 
 
 def _for_its_effect(work: Callable[..., object], *arguments: object) -> None:

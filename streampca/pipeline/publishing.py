@@ -12,6 +12,8 @@ from streampca.store.log import Commit, Version
 from streampca.store.state import Member, State
 from streampca.store.store import Snapshot, Store
 
+SMALL_VALUES = 100_000
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -32,7 +34,9 @@ def publish(store: Store, head: Commit | None, folder: str, draft: Draft, runner
     """`folder` comes from `store.drafting`, and already holds any scores."""
     entry = next_entry(head)
     summary = draft.total if isinstance(draft.total, Summary) else None
-    store.write_version(folder, draft.state, draft.members, summary, draft.model)
+    # A factor of few, wide rows is only its parts stacked, and would double the store for nothing.
+    has_total = summary is not None and (summary.rows > summary.width or summary.matrix.size < SMALL_VALUES)
+    store.write_version(folder, draft.state, draft.members, summary if has_total else None, draft.model)
     version = Version(
         number=head.version.number + 1 if head else 1,
         entry=entry,
@@ -43,6 +47,7 @@ def publish(store: Store, head: Commit | None, folder: str, draft: Draft, runner
         components=draft.model.components,
         method=summary.form if summary else "krylov",
         files=draft.files,
+        has_total=has_total,
         drift=asdict(draft.drift) if draft.drift else None,
         bytes=sum((store.sizes(folder) | store.sizes(store.summary_folder(entry))).values()),
     )

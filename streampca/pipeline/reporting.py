@@ -69,7 +69,7 @@ def gather(snapshot: Snapshot, runner: Runner, color: str | None = None, label: 
         model,
         [_display_name(feature) for feature in snapshot.state.recipe.features],
         version.rows,
-        correlation_of(snapshot.store.read_summary(snapshot.total_name), model) if has_summary else None,
+        correlation_of(snapshot.total(), model) if has_summary else None,
         outliers=Outliers.of(model, outliers["confidence"]) if outliers else None,
         rotated=varimax(model)[0] if settings["model"]["varimax"] else None,
         history=_history(snapshot),

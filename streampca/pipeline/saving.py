@@ -32,7 +32,7 @@ def contents_of(snapshot: Snapshot) -> Contents:
         weight = snapshot.model.effective_rows
         total = only_counts(recipe.width, snapshot.version.rows, weight, weight, Counter(state.tally))
     else:
-        total = store.read_summary(snapshot.total_name)
+        total = snapshot.total()
     whole = Batch(tuple(members), total, store.path)
     return Contents(
         recipe,

@@ -51,7 +51,7 @@ def history(store: Store) -> dict[str, Any]:
     found = {commit.version.number: commit.version for commit in commits}
     versions = [
         {"version": number, "current": number == head.version.number, "pruned": number < head.oldest}
-        | {key: value for key, value in asdict(version).items() if key not in ("number", "entry")}
+        | {key: value for key, value in asdict(version).items() if key not in ("number", "entry", "has_total")}
         for number, version in found.items()
     ]
     return {

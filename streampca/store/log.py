@@ -39,6 +39,7 @@ class Version:
     files: dict[str, int]
     drift: dict[str, Any] | None
     bytes: int  # what it added to the store
+    has_total: bool = True  # a merged summary of all its rows
     restores: int | None = None
     time: str = field(default_factory=now)
 

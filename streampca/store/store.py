@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import BinaryIO, TypeVar
 
 from streampca.core.model import Model
-from streampca.core.summary import Summary
+from streampca.core.summary import Summary, merge
 from streampca.data import paths
 from streampca.data.disk import flush_folders, temporary_beside
 from streampca.data.listing import STORE_MARKER
@@ -216,6 +216,13 @@ class Snapshot:
     @property
     def total_name(self) -> str:
         return f"{self.version.folder}/state/total.parquet"
+
+    def total(self) -> Summary:
+        """Of all its rows, unless Krylov fitted them."""
+        if self.version.has_total:
+            return self.store.read_summary(self.total_name)
+        weights = {name: m.weight for m in self.members if m.weight is not None for name in m.summaries}
+        return merge([self.store.read_summary(name).weighted(weight) for name, weight in weights.items()])
 
     @property
     def paths(self) -> dict[str, str | None]:

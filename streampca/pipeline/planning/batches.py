@@ -24,6 +24,7 @@ FEW_FILES, SMALL_SUMMARY_BYTES = 64, 128_000  # so few and so small that each fi
 MOST_BATCH_FILES = 256
 CHUNK_VALUES = 4_000_000  # a task of at least this many dwarfs its overhead
 MOST_FILE_CHUNKS = 512
+ROWS_PER_FEATURE = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,11 @@ class Chunk:
 
 def footers_in(chunks: Iterable[Chunk]) -> list[Footer]:
     return list({piece.footer.file.real: piece.footer for chunk in chunks for piece in chunk.pieces}.values())
+
+
+def least_rows(footers: Iterable[Footer], width: int) -> int:
+    """In a chunk, so that its summary is a small part of its data. That of few rows is their size however cut."""
+    return ROWS_PER_FEATURE * width * (2 * sum(footer.rows for footer in footers) > width)
 
 
 def digest(value: Any) -> str:

@@ -14,8 +14,6 @@ from streampca.pipeline.planning.batches import Chunk
 from streampca.pipeline.planning.survey import Survey
 from streampca.store.state import Member
 
-ROWS_PER_FEATURE = 10  # in a chunk, so that its summary stays a small part of its data
-
 
 def to_summarise(found: Survey, stale: list[Member], form: Form) -> tuple[list[Member], list[Chunk]]:
     """The next version's members, with the summaries that these chunks will store."""
@@ -29,7 +27,7 @@ def to_summarise(found: Survey, stale: list[Member], form: Form) -> tuple[list[M
             first, footers = batch[0], [changes.footers[member.file.real] for member in batch]
             own_form = "tsqr" if append or first.pinned else form
             names = []
-            for pieces in batches.cut(footers, recipe.width, ROWS_PER_FEATURE * recipe.width):
+            for pieces in batches.cut(footers, recipe.width, batches.least_rows(footers, recipe.width)):
                 key = batches.key_of(pieces, reading(first), own_form)
                 names.append(name := f"{store.summary_folder(found.entry)}/{key}.parquet")
                 chunks.append(Chunk(name, left.get(paths.name(name)), first.weight or 0, pieces, own_form, is_new))
@@ -54,7 +52,7 @@ def stored(found: Survey, stale: list[Member], use_total: bool = True) -> list[C
     kept = {name: m.weight or 0 for m in found.changes.counted if m.file not in rereading for name in m.summaries}
     before = {name: m.weight for m in found.previous.members if m.weight is not None for name in m.summaries}
     chunks = []
-    if before and before.keys() <= kept.keys() and found.previous.version.method != "krylov" and use_total:
+    if before and before.keys() <= kept.keys() and found.previous.version.has_total and use_total:
         heaviest = max(before, key=before.__getitem__)
         ratio = kept[heaviest] / before[heaviest] if before[heaviest] else 0
         if all(
