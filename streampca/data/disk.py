@@ -18,11 +18,14 @@ from streampca.data.storage import Entry
 _TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.tmp")
 
 
+SMALL_BYTES = 256 * 2**10  # one read of such a file is quicker than one for each column
+
+
 class Disk:
     is_local = True
 
-    def stat(self, path: str) -> Entry | None:
-        return _entry(path, _real(path))
+    def stat(self, path: str, resolve: bool = True) -> Entry | None:
+        return _entry(path, _real(path) if resolve else path)
 
     def children(self, folder: str) -> list[Entry]:
         real = _real(folder)
@@ -55,10 +58,14 @@ class Disk:
         return [entry for match in matches if (entry := self.stat(paths.absolute(f"{folder}/{match}")))]
 
     def open(self, path: str, size: int) -> AbstractContextManager[Any]:
-        return pa.OSFile(os.fsencode(path))
+        file = pa.OSFile(os.fsencode(path))
+        if size > SMALL_BYTES:
+            return file
+        with file:
+            return pa.BufferReader(file.read_buffer(size))
 
     def read(self, path: str, start: int = 0) -> bytes:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             file.seek(start)
             return file.read()
 

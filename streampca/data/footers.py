@@ -145,7 +145,7 @@ def reading(file: File, storage: Storage) -> Iterator[None]:
 
 
 def check_unchanged(file: File, storage: Storage) -> None:
-    now = storage.at(file.path).stat(file.path)
+    now = storage.at(file.path).stat(file.path, resolve=False)
     if not now or now.size != file.size or file.stamp not in (now.stamp, ""):
         raise DataError(
             f"{file.path} {'changed' if now else 'vanished'} while it was being read. Run again; "

@@ -13,7 +13,7 @@ _CREDENTIAL = re.compile(r"://[^/@:]*:[^@]*@|^https?://[^/]*@|\?(.*&)?[\w.-]+=")
 
 
 def protocol(path: str) -> str | None:
-    match = PROTOCOL.match(path)
+    match = PROTOCOL.match(path) if "://" in path else None
     return match[1] if match else None
 
 

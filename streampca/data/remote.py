@@ -71,7 +71,7 @@ class Remote:
                 code = errno.EEXIST
             raise OSError(code, text) from None
 
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str, resolve: bool = True) -> Entry | None:
         with self._using(path) as backend, suppress(FileNotFoundError):
             return _entry(path, backend.info(path))
         return None
@@ -165,7 +165,7 @@ class Remembering(Remote):
     def _is_known(self, folder: str) -> bool:
         return folder in self.whole or not self.whole.isdisjoint(paths.ancestors(folder))
 
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str, resolve: bool = True) -> Entry | None:
         if (folder := paths.parent(path)) in self.folders or self._is_known(folder):
             return self.folders.get(folder, {}).get(path)
         return super().stat(path)

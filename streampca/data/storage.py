@@ -28,7 +28,8 @@ class Entry(NamedTuple):
 class FileSystem(Protocol):
     is_local: bool
 
-    def stat(self, path: str) -> Entry | None: ...
+    def stat(self, path: str, resolve: bool = True) -> Entry | None:
+        """Without `resolve`, which takes a call for each folder of the path, `real` may hold links."""
 
     def children(self, folder: str) -> list[Entry]:
         """Nothing if there is no such folder."""

@@ -23,6 +23,7 @@ BLOCK_BYTES = 6 * MB  # about a core's share of the last cache
 BLOCK_ROWS = (4096, 131_072)  # with fewer, adding up d × d products would rival making them
 MOST_BLOCK_BYTES = 256 * MB
 LEAST_BLOCK_ROWS = 16
+OPENING_VALUES = 2_000  # that could be read in the time that it takes to start on a column of a row group
 SHORT_BLOCK_VALUES = 3_000_000
 LOADING_BYTES = 100  # for each feature of each component, in the model and its tables
 
@@ -32,7 +33,7 @@ class Demand:
     """The memory that one pass needs, in bytes, as a function of its block size."""
 
     tasks: int
-    values: int  # in all the rows to be read
+    values: int  # in all the rows to be read, or as many as would take as long
     ideal_rows: int
     per_row: int  # of a block, in all its copies
     per_task: int
@@ -122,7 +123,8 @@ def _reading(
     ideal = min(max(BLOCK_BYTES // (8 * widest), BLOCK_ROWS[0]), BLOCK_ROWS[1])
     ideal = max(min(ideal, MOST_BLOCK_BYTES // (8 * widest + label_row), rows), LEAST_BLOCK_ROWS)
     per_row = 8 * (5 * width + 3 * made) + 3 * label_row + 64 * len(labels)
-    return Demand(tasks, rows * width, ideal, per_row, pages + TASK_SLACK, prefetch, 0, 0)
+    values = rows * width + OPENING_VALUES * len(lengths) * sum(len(footer.group_rows) for footer in footers)
+    return Demand(tasks, values, ideal, per_row, pages + TASK_SLACK, prefetch, 0, 0)
 
 
 def _short(reading: Demand, width: int) -> int:

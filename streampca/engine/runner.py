@@ -27,7 +27,7 @@ Progress = Callable[[str, int, int], None]  # stage, rows done, rows in all
 Combine = Callable[[list[Any]], Any]
 
 # Work that one thread finishes in less time than it takes to import Dask.
-QUICK_VALUES = 20_000_000
+QUICK_VALUES = 30_000_000
 QUICK_TASKS = 400
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0  # seconds before a retry

@@ -19,7 +19,7 @@ from streampca.pipeline.planning.changes import Changes
 from streampca.store.state import FROM_MEMORY, Member
 
 DATA_PER_SUMMARY = 50  # a batch aims at a summary of 2% of its files' size
-LEAST_SUMMARY_BYTES = 8_000  # what any stored file costs
+LEAST_SUMMARY_BYTES = 80_000  # storing any file takes as long as this many bytes would
 FEW_FILES, SMALL_SUMMARY_BYTES = 64, 128_000  # so few and so small that each file may have its own
 MOST_BATCH_FILES = 256
 CHUNK_VALUES = 4_000_000  # a task of at least this many dwarfs its overhead

@@ -1,0 +1,25 @@
+"""Keeps libraries from importing optional companions, which can take longer than a small fit."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+is_allowed = False  # only in a process of our own: a library that missed a companion does not look again
+
+
+class _Hider:
+    def __init__(self, packages: tuple[str, ...]) -> None:
+        self.packages = packages
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name.partition(".")[0] in self.packages:
+            raise ImportError(name)
+
+
+@contextmanager
+def hiding(*packages: str) -> Iterator[None]:
+    sys.meta_path.insert(0, hider := _Hider(packages if is_allowed else ()))
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(hider)
