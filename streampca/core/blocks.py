@@ -145,7 +145,8 @@ def _summarise_single(values: NDArray[np.float32], scatter: GramScatter) -> Summ
     residual = (np.ones(length, np.float32) @ shifted).astype(np.float64) / length
     if not scatter.absorb_single(shifted, np.sqrt(length) * residual):
         return None
-    return Summary("tsqr", np.empty((0, len(shift))), shift.astype(np.float64), residual, length, length, length)
+    counts = length, float(length), float(length)
+    return Summary("tsqr", np.empty((0, len(shift))), shift.astype(np.float64), residual, *counts)
 
 
 def _summarise_complete(values: NDArray[Any], weights: Array | None, scatter: GramScatter) -> Summary | None:

@@ -22,16 +22,21 @@ from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, RowSource
 from streampca.estimator.wide import by_krylov
 from streampca.pipeline.contents import NO_SUMMARY, Batch, Contents, only_counts
+from streampca.pipeline.planning.method import SINGLE_WORK
 from streampca.store.store import Store
+
+GRAM_FEATURES = 200  # with fewer, a factor costs little more
 
 
 def summarising(recipe: Recipe, form: Form, source: RowSource, weights: Any = None) -> Fold:
     rows = source.rows if form == "tsqr" and source.rows else 2 * recipe.width
-    return Fold(recipe, partial(_summarise, recipe.width, form), weights=weights, summary_rows=rows)
+    return Fold(
+        recipe, partial(_summarise, recipe.width, form, source.is_single(recipe)), weights=weights, summary_rows=rows
+    )
 
 
-def _summarise(width: int, form: Form, blocks: Iterator[Prepared], block_rows: int) -> Summary:
-    return summarise((prepared.block for prepared in blocks), width, form, block_rows)
+def _summarise(width: int, form: Form, is_single: bool, blocks: Iterator[Prepared], block_rows: int) -> Summary:
+    return replace(summarise((prepared.block for prepared in blocks), width, form, block_rows), single=is_single)
 
 
 @dataclass(eq=False)
@@ -43,9 +48,10 @@ class Fit:
     method: str
     config: Settings | None = field(repr=False)
     loaded: Model | None = None  # from a store: the signs follow it
-    given: Model | None = None  # it needs no solve: it is the loaded one, or Krylov's
+    given: Model | None = None  # it needs no solve: it was loaded, or solved while the rows were at hand
     seen: dict[str, str] = field(default_factory=dict)  # by store: the current version's folder, when last looked at
     saved_to: set[str] = field(default_factory=set)  # the folders of versions that hold just this model
+    is_rough: bool = False  # a Gram matrix was tried, and was not accurate enough
 
     @property
     def samples(self) -> float:
@@ -72,8 +78,7 @@ class Fit:
             self._fit_wide(source, weights)
 
     def _summarise(self, source: RowSource, weights: Any, is_partial: bool) -> None:
-        """Any row may later be merged or saved, and never be read again, so `auto` keeps a factor's accuracy."""
-        form: Form = "gram" if self.method == "gram" else "tsqr"
+        form, before = self._form(source, is_partial), self.contents
         fold = summarising(self.contents.recipe, form, source, weights)
         if isinstance(source, Files):
             if source.footers:
@@ -81,9 +86,24 @@ class Fit:
                 self.contents = self.contents.with_batch(Batch(source.members(summary.form, is_partial), summary))
         elif is_partial and isinstance(source, InMemory) and source.held.rows * fold.recipe.width < BLOCK_VALUES:
             for prepared in blocks_of(source.held, fold, checked_weights(weights, source.held.rows)):
-                self.contents = self.contents.with_block(prepared.block, form)
+                self.contents = self.contents.with_block(prepared.block, form, source.is_single(fold.recipe))
         else:
             self.contents = self.contents.with_rows(source.fold(fold))
+        if form != "tsqr" and self.method == "auto" and self.samples > 1:
+            if (model := solve(self.contents.total, self.options)).is_exact:
+                self.given = model
+            else:
+                self.contents, self.is_rough = before, True
+                self._summarise(source, weights, is_partial)
+
+    def _form(self, source: RowSource, is_partial: bool) -> Form:
+        """Rows may later be merged or saved, and never be read again. So `auto` keeps a factor where that is cheap."""
+        recipe, wanted, rows = self.contents.recipe, self.options.components, source.rows or 0
+        if self.method != "auto" or is_partial or self.is_rough:
+            return "gram" if self.method == "gram" else "tsqr"
+        if not (rows > recipe.width >= GRAM_FEATURES and isinstance(wanted, int) and 8 * wanted <= recipe.width):
+            return "tsqr"
+        return "gram32" if source.is_single(recipe) and rows * recipe.width**2 >= SINGLE_WORK else "gram"
 
     def _fit_wide(self, source: RowSource, weights: Any) -> None:
         contents = self.contents
@@ -160,6 +180,6 @@ def _as_factors(contents: Contents, settings: Settings | None) -> Contents:
     if contents.total.form == "gram":
         raise DataError(
             "These components need more precision than the model's Gram matrix has, and its rows cannot all be read "
-            "again. Keep fewer components, or accept the error with method='gram'."
+            "again. Keep fewer components, or fit again with method='tsqr'."
         )
     return contents

@@ -38,7 +38,7 @@ def by_krylov(
     most = MOST_PASSES if method == "krylov" else 0
     # Only a summary can take more rows later, so it is preferred wherever it is affordable.
     if method == "auto" and shape.may_iterate and (lacking or (passes.are_cheap and 2 * rows >= recipe.width)):
-        verdict = costs.compare(shape, rows, summary, krylov, runner.budget, is_kept_current=True)
+        verdict = costs.compare(shape, rows, summary, krylov, runner.budget, is_kept_current=shape.density == 1)
         most = min(verdict.most_passes, MOST_PASSES) * verdict.is_krylov
     if most:
         with (

@@ -69,13 +69,15 @@ class Contents:
         if not self.waiting:
             return self
         summary = summarise(self.waiting, self.recipe.width, self.form, 2 * block_rows(self.recipe.width))
+        summary = replace(summary, single=all(block.values.dtype == np.float32 for block in self.waiting))
         return replace(self, loose=merge([self.loose, summary]), waiting=())
 
-    def with_block(self, block: Block, form: Form) -> "Contents":
+    def with_block(self, block: Block, form: Form, is_single: bool) -> "Contents":
         """The block is copied, since the caller may fill its array again."""
         if self.waiting and (self.waiting[0].weights is None) != (block.weights is None):
-            return self.settled().with_block(block, form)
-        waiting = (*self.waiting, replace(block, values=block.values.astype(np.float64, order="C")))
+            return self.settled().with_block(block, form, is_single)
+        values = block.values.astype(np.float32 if is_single and block.values.itemsize <= 4 else np.float64, order="C")
+        waiting = (*self.waiting, replace(block, values=values))
         grown = replace(self, waiting=waiting, form=form)
         is_full = len(waiting) >= WAITING_BLOCKS or sum(each.values.size for each in waiting) >= WAITING_VALUES
         return grown.settled() if is_full else grown
