@@ -15,7 +15,7 @@ SCRIPTS = HERE / "cluster_scripts.py"
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
 
 TALL = {"files": 8, "rows": 500_000, "columns": 100}
-LONG = {"files": 20, "rows": 50_000, "columns": 768, "dtype": "float32", "vector": True}
+LONG = {"files": 32, "rows": 50_000, "columns": 768, "dtype": "float32", "vector": True}
 LONG_SECONDS = 30
 MANY_FILES = 100_000
 
@@ -58,7 +58,7 @@ def scaling():
     data, flags = dataset(**LONG), ("--no-scores", "--method", "tsqr")
     with cluster(1) as one, cluster(2) as two:
         compare(
-            "1M × 768 float32 by TSQR; the memory is the client's",
+            "1.6M × 768 float32 by TSQR; the memory is the client's",
             local := fit("one local thread", data, *flags, "--workers", 1),
             fit("one worker", data, *flags, "--scheduler", one),
             fit("two workers", data, *flags, "--scheduler", two),
