@@ -83,6 +83,22 @@ def dask_cov(folder, components):
     return np.linalg.eigvalsh(da.cov(da.concatenate(parts), rowvar=False).compute())[::-1][:components]
 
 
+def floor(folder, components):
+    """Not a PCA: only the decoding and the uncentred products, streamed on every core."""
+    import os
+    from concurrent.futures import ThreadPoolExecutor
+
+    import pyarrow.parquet as pq
+    from threadpoolctl import threadpool_limits
+
+    def multiply(path):
+        batches = pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False).iter_batches(8192, use_threads=False)
+        return sum(float((x.T @ x)[0, 0]) for x in map(as_matrix, batches))
+
+    with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
+        return sum(pool.map(multiply, sorted(Path(folder).rglob("*.parquet"))))
+
+
 if __name__ == "__main__":
     name, folder, components, *rest = sys.argv[1:]
     print(json.dumps(np.ravel(globals()[name](folder, int(components), *rest)).tolist()))

@@ -16,8 +16,13 @@ SKLEARN = "Polars + scikit-learn"
 PEERS = {SKLEARN: "sklearn", "oneDAL": "onedal", "faiss": "faiss", "`dask.array.cov`": "dask_cov"}
 
 
+def floor(data):
+    return peer("the floor", "floor", Dataset(data.path, {}))
+
+
 def against_peers(title, data):
-    compare(f"{title}, fit", fit("streampca", data, "--no-scores"), *(peer(*each, data) for each in PEERS.items()))
+    peers = [peer(*each, data) for each in PEERS.items()]
+    compare(f"{title}, fit", fit("streampca", data, "--no-scores"), *peers, floor(data))
     scoring = [peer(name, PEERS[name], data, WORK / "scores.parquet") for name in (SKLEARN, "oneDAL")]
     compare(f"{title}, fit and scores", fit("streampca", data), *scoring)
 
@@ -198,7 +203,8 @@ def untidy():
         "40,000 × 3,000 float64 columns": {"files": 4, "rows": 10_000, "columns": 3_000},
     }.items():
         data = dataset(**spec)
-        compare(title, fit("streampca", data, "--no-scores"), peer(SKLEARN, "sklearn", data))
+        floors = [floor(data)] * (spec["files"] > 4)
+        compare(title, fit("streampca", data, "--no-scores"), peer(SKLEARN, "sklearn", data), *floors)
 
 
 def growth():
