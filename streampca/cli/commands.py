@@ -57,6 +57,8 @@ def run(pipeline: str, assignments: Paths, **flags: Any) -> Any:
 @click.option("-k", "--components", metavar="K", help="A count, a share, all, kaiser or mle.  [default: 10]")
 @click.option("--scale", is_flag=True, help="Divide each feature by its standard deviation.")
 @click.option("--whiten", is_flag=True, help="Give every component's scores a variance of 1.")
+@click.option("--varimax", is_flag=True, help="Also write rotated loadings and scores.")
+@click.option("--no-center", is_flag=True, help="Do not subtract the means.")
 @click.option("--columns", multiple=True, metavar="NAME", help="A feature, or a pattern of them. Repeatable.")
 @click.option("--exclude", multiple=True, metavar="NAME", help="A column to leave out. Repeatable.")
 @options.keep
@@ -72,7 +74,7 @@ def run(pipeline: str, assignments: Paths, **flags: Any) -> Any:
 @options.accept
 @reporting(display.result)
 @computing
-def fit(inputs: Paths, output: str, no_scores: bool, assignments: Paths, **flags: Any) -> Any:
+def fit(inputs: Paths, output: str, no_center: bool, no_scores: bool, assignments: Paths, **flags: Any) -> Any:
     """Like `run`, with the pipeline spelled as flags.
 
     \b
@@ -80,7 +82,7 @@ def fit(inputs: Paths, output: str, no_scores: bool, assignments: Paths, **flags
     """
     sections = {
         "input": ("columns", "exclude", "keep", "missing"),
-        "model": ("components", "scale", "whiten", "method"),
+        "model": ("components", "scale", "whiten", "varimax", "method"),
         "output": ("layout", "outliers", "report"),
     }
     given = {
@@ -89,12 +91,8 @@ def fit(inputs: Paths, output: str, no_scores: bool, assignments: Paths, **flags
         for name in names
         if (value := flags.pop(name))
     }
-    return _run(
-        {},
-        {"input.path": inputs, "output.path": output, "output.scores": not no_scores} | given,
-        assignments,
-        **flags,
-    )
+    given |= {"model.center": not no_center, "output.scores": not no_scores}
+    return _run({}, {"input.path": inputs, "output.path": output} | given, assignments, **flags)
 
 
 def _run(

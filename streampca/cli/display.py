@@ -39,9 +39,9 @@ def result(found: "Result") -> None:
     }
     _field("Rows", ", ".join(f"{number:,} {what}" for what, number in rows.items() if number))
     _columns(found.columns, found.skipped)
-    if drift := found.drift:
+    if found.status != "unchanged" and (drift := found.drift):
         swaps = "".join(f", {swap['from']} is now {swap['to']}" for swap in drift["swaps"][:MOST_NAMES])
-        _field("Drift", f"distance {drift['distance']:.3g}, angle {drift['angle']:.3g} degrees{swaps}")
+        _field("Drift", f"distance {_amount(drift['distance'])}, angle {_amount(drift['angle'])} degrees{swaps}")
     if outputs := [path for path in found.paths.values() if path]:
         folder = outputs[0].rpartition("/")[0]
         _field("Outputs", folder)
@@ -52,10 +52,11 @@ def result(found: "Result") -> None:
 
 def transformed(found: "Transformed", verb: str = "score") -> None:
     past = f"{verb.removesuffix('e')}ed"
-    opening = {"published": past.capitalize(), "planned": f"Would {verb}", "unchanged": f"Unchanged: {past}"}
-    _say(f"{opening[found.status]} {count(found.rows, 'row')} with version {found.version}\n", bold=True)
+    opening = {"published": past.capitalize(), "planned": f"Would {verb}", "unchanged": f"Unchanged: already {past}"}
+    what = "with version" if found.status == "unchanged" else f"{count(found.rows, 'row')} with version"
+    _say(f"{opening[found.status]} {what} {found.version}\n", bold=True)
     _field("Files", _files(found.files))
-    _field("Rows", f"{found.rows_unscored:,} have missing values, and so come out null" * bool(found.rows_unscored))
+    _field("Rows", f"{found.rows_unscored:,} left null, for missing values" * bool(found.rows_unscored))
     _columns(found.columns, found.skipped)
     _field("Output", found.paths["scores"])
     _notes(found.notes)
@@ -73,7 +74,7 @@ def history(found: dict[str, Any]) -> None:
     rows = [["version", "time", "action", "rows", "components", "drift", "size", ""]]
     for each in found["versions"]:
         action = f"rollback to {each['restores']}" if each["restores"] else each["action"]
-        drift = f"{each['drift']['distance']:.3g}" if each["drift"] else "-"
+        drift = _amount(each["drift"]["distance"]) if each["drift"] else "-"
         state = "current" if each["current"] else "pruned" if each["pruned"] else ""
         rows.append(
             [
@@ -102,7 +103,7 @@ def _variance(found: "Result") -> None:
     rows = [["", "sdev", "variance", "share", "cumulative", "strongest loadings"]]
     for each in found.variance[:MOST_COMPONENTS]:
         strongest = list(found.strongest[each["component"]].items())[:LOADINGS_SHOWN]
-        loadings = ", ".join(f"{name} {loading:+.2f}" for name, loading in strongest)
+        loadings = ", ".join(f"{name} {loading:+z.2f}" for name, loading in strongest)
         numbers = [
             f"{each['sdev']:#.5g}",
             f"{each['variance']:#.5g}",
@@ -129,7 +130,7 @@ def _plan(found: "Result", plan: dict[str, Any]) -> None:
             f"{count(len(plan[name]), 'file')}: {some(plan[name], 3)}" if plan[name] else "",
         )
     if plan["publishes"]:
-        _field("Kept", f"the stored summaries of {plan['batches_kept']:,} batches" * bool(plan["batches_kept"]))
+        _field("Kept", f"the stored summaries of {plan['batches_kept']:,} of the batches" * bool(plan["batches_kept"]))
         _field("Method", f"{found.method}: {plan['reason']}")
         _field("Scores", count(plan["files_to_score"], "file") * bool(plan["files_to_score"]))
     if budget := plan["budget"]:
@@ -137,6 +138,11 @@ def _plan(found: "Result", plan: dict[str, Any]) -> None:
         _field("Memory", f"at most about {size(budget['peak'])}: {tasks}")
     for message in plan["guards"].values():
         _field("Guard", message)
+
+
+def _amount(drift: float) -> str:
+    """Rounding noise shows as 0."""
+    return f"{round(drift, 10):.3g}"
 
 
 def _files(files: dict[str, int]) -> str:

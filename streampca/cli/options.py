@@ -9,6 +9,7 @@ import click
 from streampca.cli.outcome import fail, print_json
 from streampca.cli.process import start_arrow_without_pandas
 from streampca.cli.progress import showing_progress
+from streampca.errors import SettingsError
 
 Command = Callable[..., Any]
 
@@ -36,6 +37,7 @@ def reporting(show: Callable[[Any], None]) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def wrapper(as_json: bool, debug: bool, **arguments: Any) -> None:
             try:
+                _refuse_empty(arguments)
                 start_arrow_without_pandas()
                 _let_dask_log_tracebacks(debug)
                 result = command(**arguments)
@@ -50,6 +52,15 @@ def reporting(show: Callable[[Any], None]) -> Callable[[Command], Command]:
         return wrapper
 
     return decorate
+
+
+def _refuse_empty(arguments: dict[str, Any]) -> None:
+    """An unset shell variable must not stand for the working directory, or for a default."""
+    context = click.get_current_context()
+    for parameter in context.command.params:
+        value = arguments.get(parameter.name or "")
+        if "" in (value if isinstance(value, tuple) else [value]):
+            raise SettingsError(f"{parameter.get_error_hint(context)} is empty. Is a shell variable unset?")
 
 
 def _let_dask_log_tracebacks(allowed: bool) -> None:

@@ -189,9 +189,11 @@ class Catalog:
             if kind is not expected and (footer := self._with_values(name, kind)) and name not in footer.file.keys:
                 as_text = kind is Kind.TEXT and self.holds_numbers_as_text(name, footer)
                 what = "numbers stored as text" if as_text else f"{kind.value} ({footer.schema.columns[name].type})"
+                is_category = kind is Kind.TEXT and not as_text and expected not in self.entries[name].kinds
+                remedy = "List its values under `one_hot`" if is_category else "Rewrite the file with a numeric type"
                 raise DataError(
                     f"Column {name!r} of {footer.file.path} holds {what}, where {expected.value} are needed. "
-                    "Rewrite the file with a numeric type, or leave the column out with `exclude`."
+                    f"{remedy}, or leave the column out with `exclude`."
                 )
 
     def _appear_together(self, one: str, other: str) -> bool:

@@ -121,7 +121,10 @@ def read_tail(file: File, storage: Storage, guess: int) -> bytes:
             f"{file.path} is truncated or still being written: it starts as Parquet but has no footer. "
             "Replace or remove it; if writers are at work in this folder, set `input.min_age`."
         )
-    raise DataError(f"{file.path} is not a Parquet file. Convert it to Parquet, or leave it out of the input.")
+    remedy = "Convert it to Parquet, or leave it out of the input."
+    if file.path.endswith((".yaml", ".yml")):
+        remedy = "If it is a pipeline, give it to `streampca run`."
+    raise DataError(f"{file.path} is not a Parquet file. {remedy}")
 
 
 @contextmanager

@@ -44,11 +44,11 @@ class Layout:
         ]
         return cls(pa.schema(fields), tuple(keys), is_single(catalog, recipe))
 
-    def widened(self, other: "Layout", catalog: Catalog) -> "Layout":
-        """One that also suits the files of the catalog, whose own layout is `other`."""
+    def widened(self, other: "Layout") -> "Layout":
+        """One that also suits files whose own layout is `other`."""
         theirs = {field.name: field.type for field in other.labels}
         labels = [(field.name, common_type([field.type, theirs.get(field.name, pa.null())])) for field in self.labels]
-        keys = [key for key in self.keys if key in other.keys or key not in catalog.entries]
+        keys = [key for key in self.keys if key in other.keys]
         keys += [key for key in other.keys if key not in keys and key not in self.labels.names]
         return Layout(pa.schema(labels), tuple(keys), self.is_single and other.is_single)
 

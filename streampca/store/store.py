@@ -1,6 +1,7 @@
 """A store: immutable files under unique names, and a log that says which of them are current."""
 
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -40,7 +41,10 @@ class Store:
 
     def head(self) -> Commit:
         if (head := self.log.head()) is None:
-            raise StoreError(f"There is no model at {self.path}. Make one with `streampca fit` or `streampca run`.")
+            remedy = "Make one with `streampca fit` or `streampca run`."
+            if part := re.fullmatch(r"(.+)/(latest|versions/\d+-\w+)(/scores)?", self.path):
+                remedy = f"Name the store itself, {part[1]}, and not a part of it."
+            raise StoreError(f"There is no model at {self.path}. {remedy}")
         return head
 
     def open(self, number: int | None = None, head: Commit | None = None) -> "Snapshot":

@@ -77,7 +77,7 @@ def test_a_rollback_to_its_version_needs_no_scoring(scored):
 def test_a_vanished_file_stops_it_until_told_what_to_do(scored):
     rows = scored.rows()
     scored.delete("day=1/a")
-    assert "day=1/a.parquet was scored" in refuse(*transform(), status=3)
+    assert "day=1/a.parquet has vanished" in refuse(*transform(), status=3)
     assert succeed(*transform("--vanished", "keep"))["status"] == "unchanged"
     scored.assert_holds(rows)
     assert counts(succeed(*transform("--vanished", "delete"))) == {"removed": 1}
@@ -90,7 +90,7 @@ def test_another_version_stops_if_a_scored_file_is_gone(scored):
     scored.run("-k", 1)
     scored.delete("day=1/a")
     for command in (transform("--vanished", "keep"), transform(inputs=["data/day=2"])):
-        assert "must be scored again" in refuse(*command, status=3)
+        assert "must be made again" in refuse(*command, status=3)
     scored.assert_holds(rows)
 
 

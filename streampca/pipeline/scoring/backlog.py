@@ -37,8 +37,8 @@ def find_backlog(folder: ScoreFolder, listing: Listing, identity: str | None, va
     gone = [file for file in outdated if file.real not in present]
     if gone and vanished != "delete":
         raise _stop(
-            f"All of {folder.path} must be scored again, for another version or other columns, but {_paths(gone)} "
-            "has vanished. Name another folder, or drop those scores with --vanished delete."
+            f"All of {folder.path} must be made again, for another version or other columns, but {_gone(gone)}. "
+            "Name another folder, or drop that output with --vanished delete."
         )
     again = {file.real: present[file.real] for file in outdated if file.real in present}
     files = [file for real, file in (named | again).items() if real not in kept]
@@ -57,14 +57,14 @@ def _lost(unnamed: list[File], folder: ScoreFolder, listing: Listing, vanished: 
         raise listing.nothing_at(lacking[0])
     if lost and not vanished:
         raise _stop(
-            f"{_paths(lost)} was scored into {folder.path} and has since vanished. "
-            "Say what to do with its scores: --vanished keep, or --vanished delete."
+            f"{_gone(lost)} since {folder.path} was written. "
+            "Say what to do with that output: --vanished keep, or --vanished delete."
         )
     return lost
 
 
-def _paths(files: list[File]) -> str:
-    return some([file.path for file in files], 3)
+def _gone(files: list[File]) -> str:
+    return f"{some([file.path for file in files], 3)} {'has' if len(files) == 1 else 'have'} vanished"
 
 
 def _stop(message: str) -> GuardError:

@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from streampca.data import choice, paths, types
 from streampca.data.catalog import Catalog
-from streampca.data.converters import Converter
+from streampca.data.converters import Converter, Scorer
 from streampca.data.footers import Footer, read_footers
 from streampca.data.listing import Listing, list_inputs
 from streampca.data.recipe import Recipe
 from streampca.data.scores import Layout, ScoreFile, Scoring, stems
 from streampca.engine.runner import Runner
-from streampca.errors import StoreError
+from streampca.errors import DataError, StoreError, some
 from streampca.pipeline.planning.batches import digest
 from streampca.pipeline.result import tally_notes
 from streampca.pipeline.scoring import passes
@@ -72,6 +72,7 @@ def convert(
         if all(_layout_of(each, conversion) == layout for each in unlike):
             break
     catalog.check(recipe)
+    _refuse_unrelated(catalog, recipe)
 
     scoring = Scoring(conversion.converter, recipe, layout, every_row=True)
     is_unchanged = not footers and folder.holds_just(backlog.kept)
@@ -84,6 +85,9 @@ def convert(
     changed = sum(file.real in folder.sources for file in backlog.files)
     files = {"added": len(footers) - changed, "changed": changed, "removed": len(backlog.removed)}
     left_out = choice.left_out(catalog, {*recipe.columns, *layout.labels.names, *layout.keys}, conversion.wishes)
+    notes = tally_notes(tally, recipe) if isinstance(conversion.converter, Scorer) else []
+    if footers and any(each.origin.scoring != identity for each in folder.outputs):
+        notes.append("The folder held the output of another version or of other options, so no file of it is kept.")
     return Transformed(
         status="planned" if dry_run else "unchanged" if is_unchanged else "published",
         version=snapshot.version.number,
@@ -94,8 +98,19 @@ def convert(
         paths={"scores": output},
         columns={"labels": [*layout.labels.names, *layout.keys], "left_out": left_out},
         skipped=listing.skipped,
-        notes=tally_notes(tally, recipe),
+        notes=notes,
     )
+
+
+def _refuse_unrelated(catalog: Catalog, recipe: Recipe) -> None:
+    """Filled with means, data that has none of the features would score as perfectly ordinary."""
+    features = [source.column for source in recipe.sources]
+    example = next((footer for footer in catalog.footers if footer.rows), None)
+    if example and recipe.missing == "mean" and catalog.entries.keys().isdisjoint(features):
+        raise DataError(
+            f"{example.file.path} has none of the features ({some(features, 3)}), so `missing: mean` would make up "
+            "all of its values. Check that this is the right data for this model."
+        )
 
 
 def _layout(conversion: Conversion, catalog: Catalog, kept: list[Output]) -> Layout:
@@ -103,7 +118,7 @@ def _layout(conversion: Conversion, catalog: Catalog, kept: list[Output]) -> Lay
     recipe = conversion.recipe
     if kept:
         before = _layout_of(kept[0], conversion)
-        return before.widened(Layout.of(catalog, recipe, before.labels.names), catalog) if catalog.footers else before
+        return before.widened(Layout.of(catalog, recipe, before.labels.names)) if catalog.footers else before
     return Layout.of(catalog, recipe, conversion.labels(catalog) if catalog.footers else [])
 
 

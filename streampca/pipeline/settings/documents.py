@@ -60,6 +60,10 @@ def load(path: str | os.PathLike[str]) -> Document:
     try:
         with open(os.path.expanduser(path), "rb") as file:
             content = file.read(MOST_BYTES + 1)
+    except IsADirectoryError as error:
+        raise SettingsError(
+            f"{path} is a folder. Name a YAML file or, to fit a folder of Parquet, use `streampca fit {path} -o STORE`."
+        ) from error
     except OSError as error:
         raise SettingsError(f"Could not read {path}: {error.strerror}.") from error
     if content.startswith(b"PAR1"):

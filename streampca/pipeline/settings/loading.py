@@ -68,13 +68,23 @@ def _validate(kind: type[S], document: Document) -> S:
     except ValidationError as error:
         # A misspelt key also leaves the right one missing, so it is the only thing worth saying.
         problems = [each for each in error.errors() if each["type"] == "extra_forbidden"] or error.errors()
+        misplaced = [each for each in problems if _belongs_in_the_other_file(kind, each)]
+        problems = misplaced[:1] or problems
         messages = [f"{document.origin(each['loc'])}: {_describe(kind, each)}" for each in problems[:MOST_PROBLEMS]]
         raise SettingsError(" ".join(messages)) from None
+
+
+def _belongs_in_the_other_file(kind: type[Section], problem: Any) -> bool:
+    other = Config if kind is Pipeline else Pipeline
+    return problem["type"] == "extra_forbidden" and problem["loc"][-1:] in _settings(other)
 
 
 def _describe(kind: type[Section], problem: Any) -> str:
     place: Place = problem["loc"]
     setting = ".".join(part for part in place if isinstance(part, str))
+    if _belongs_in_the_other_file(kind, problem):
+        home = "a config, which is given with -c" if kind is Pipeline else "a pipeline, which is given to `run`"
+        return f"`{setting}` is not a setting here. `{place[-1]}` belongs in {home}."
     if problem["type"] == "extra_forbidden":
         every = list(_settings(kind))
         siblings = [each[-1] for each in every if each[:-1] == place[:-1]]
