@@ -37,7 +37,7 @@ def follow(old: Model, old_features: Sequence[str], new: Model, features: Sequen
     # In a basis of both sets of axes, the difference is small and is formed before it is squared.
     coordinates = compress(np.hstack([before, after]))
     change = coordinates * np.concatenate([-old_variances, variances]) @ coordinates.T
-    distance = float(np.linalg.norm(change) / (np.linalg.norm(old_variances) or 1))
+    distance = float(np.hypot.reduce(change, axis=None) / (np.hypot.reduce(old_variances) or 1))  # squares overflow
     angle = _largest_angle(before[:, old_variances > 0], after[:, variances > 0])
     return replace(new, axes=new.axes * signs + 0.0), Drift(distance, angle, swaps)
 

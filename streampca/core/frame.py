@@ -13,6 +13,8 @@ from streampca.core.moments import Moments
 from streampca.core.spectrum import SINGLE_TOLERANCE, TOLERANCE, Spectrum
 from streampca.errors import DataError, count
 
+SINGLE_GAIN = 1e25  # beyond this, vectors would leave the range of float32
+
 
 class Frame:
     """All that the moments decide about a model. A spectrum of the scaled, varying features completes it."""
@@ -48,7 +50,8 @@ class Frame:
         varying, size = self.varying, int(self.varying.sum())
         if not size:
             return Spectrum(np.empty(0), np.empty((0, 0)))
-        gains = varying / (self.scales * np.sqrt(self.total))  # to a trace of 1, well within float32's range
+        gains = varying / (self.scales * np.sqrt(self.total))  # to a trace of 1
+        single = single and bool(gains[varying].min() > 1 / SINGLE_GAIN and gains.max() < SINGLE_GAIN)
 
         def scaled(vectors: Array, single: bool) -> Array:
             if size < len(varying):
@@ -63,7 +66,7 @@ class Frame:
         start = None if start is None else start[varying].T
         found = krylov.leading(scaled, size, self.wanted(np.empty(0)), tolerance, limits, single, start)
         assert found.tail is not None
-        tail = found.tail * (self.total / self.divisor) ** np.arange(1, 4)
+        tail = found.tail * [self.total / self.divisor, 1, 1]
         return replace(found, values=found.values * self.total, tail=tail)
 
     def model(self, found: Spectrum) -> Model:

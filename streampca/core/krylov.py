@@ -146,7 +146,7 @@ class _Search:
         self.locked = np.vstack([self.locked, ritz.vectors(found)])
 
     def _tail(self, ritz: Ritz, found: int, probes: Array, products: Array) -> Array:
-        """The sums of the remaining values to the powers 1, 2 and 3: the nearest as found, the rest from the probes."""
+        """Of the remaining values, as `Model.discarded` has it: the nearest as found, the rest from the probes."""
         space, powers = self.size - len(self.locked), np.arange(1, 4)
         is_apart = (ritz.residuals < 0.05 * ritz.values) & (ritz.values > 1.3 * ritz.values[-1])
         near = len(ritz.values) if len(ritz.values) == space else found + int(np.cumprod(is_apart[found:]).sum())
@@ -160,7 +160,9 @@ class _Search:
             tail += np.maximum([first, second, across + first * second / space], 0)
         exact = 1 - self.values.sum() - ritz.values[:found].sum()
         tail[0] = exact if exact > 100 * self.tolerance else tail[0]
-        return tail if tail[0] > ROUNDING * ritz.values[0] else np.zeros(3)
+        if tail[0] <= ROUNDING * ritz.values[0]:
+            return np.zeros(3)
+        return tail / [1, tail[0] ** 2, tail[0] ** 3]
 
     def _spectrum(self, tail: Array) -> Spectrum:
         residual = float((self.residuals / self.values).max(initial=0))

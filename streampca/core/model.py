@@ -39,7 +39,7 @@ class Model:
     sensitivity: float  # how much a summary's `noise` is magnified in a retained variance
     error: float  # what those come to for this model
     is_single: bool  # every feature was float32
-    tail: Array  # the sums of the unknown variances to the powers 1, 2 and 3; the last two are estimates
+    tail: Array  # `discarded`, where only the retained variances are known; its last two are estimates
     passes: int = 0  # Krylov's products with the rows, and the largest ‖Cv − λv‖ / λ that they left
     misfit: float = 0.0
 
@@ -61,8 +61,12 @@ class Model:
 
     @property
     def discarded(self) -> Array:
-        """The sums of the variances that are not retained, to the powers 1, 2 and 3."""
-        return (self.variances[self.components :, None] ** np.arange(1, 4)).sum(axis=0) + self.tail
+        """The sum of the variances not retained; then of their shares of that sum, squared and cubed."""
+        rest = self.variances[self.components :]
+        if not rest.any():
+            return self.tail
+        shares = rest / rest.sum()
+        return np.array([rest.sum(), (shares**2).sum(), (shares**3).sum()])
 
     @property
     def ratios(self) -> Array:

@@ -44,7 +44,7 @@ class Outliers:
 
         # Q is matched to a shifted χ² by three moments. A new row lies further off the fitted axes than
         # the fitted rows did, and sample variances are more spread than true ones: both are allowed for.
-        free, squares, cubes = max(rows - 1 - kept, 3), rest[1] / rest[0] ** 2, rest[2] / rest[0] ** 3
+        free, squares, cubes = max(rows - 1 - kept, 3), rest[1], rest[2]
         second = max(free**2 / ((free - 1) * (free + 2)) * (squares - 1 / free), 1 / (len(model.axes) - kept))
         unbiased = free**4 / ((free - 1) * (free - 2) * (free + 2) * (free + 4))
         third = np.clip(unbiased * (cubes - 3 * squares / free + 2 / free**2), second**2, second**1.5)
@@ -87,9 +87,10 @@ class Outliers:
         model = self.model
         axes = model.axes * (precisions > 0)
         rest = model.discarded
-        noise = rest[1] / rest[0] if rest.any() else 1e-12 * model.total_variance
-        pull = (along * precisions) @ axes.T + (deviations - along @ axes.T) / noise
-        stiffness = axes**2 @ precisions + np.maximum(1 - (axes**2).sum(axis=1), 0) / noise
-        gain = pull**2 / stiffness
+        noise = rest[0] * rest[1] if rest.any() else 1e-12 * model.total_variance
+        trust = precisions * noise  # in each component, beside that in the space off them
+        pull = deviations - (along * (1 - trust)) @ axes.T
+        stiffness = axes**2 @ trust + np.maximum(1 - (axes**2).sum(axis=1), 0)
+        gain = np.abs(pull) / np.sqrt(stiffness)
         worst = np.argpartition(-gain, min(BLAMED, gain.shape[1]) - 1, axis=1)[:, :BLAMED]
         return np.take_along_axis(worst, np.argsort(-np.take_along_axis(gain, worst, 1), axis=1, kind="stable"), 1)

@@ -8,6 +8,7 @@ from streampca.core.spectrum import EPSILON, GRAM_ERROR, TOLERANCE
 
 PROBE_ROWS = 1024  # a BLAS sums a few hundred rows at a time, and the rounding is in those sums
 BETWEEN_SUMS = 1e-7  # and this much more in adding those up
+UNBIASED = 4e-7  # the most that rounding at random leaves in a column's sum of squares
 BASIS_ROWS = 6  # per column: enough to find axes in which the other rows are well-conditioned
 LEAST_WORK = 1_000_000  # rows × columns², below which a QR is as quick
 
@@ -37,11 +38,14 @@ class GramScatter:
 
 
 class SingleScatter(GramScatter):
-    """Float32 products, summed in float64. They have no useful error bound, so some rows are multiplied both ways."""
+    """Float32 products, summed in float64. They have no useful error bound, so some rows are multiplied both ways.
+
+    Those are the first rows, and the whole of any block whose sums round further one way than any before.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.is_probed = False
+        self.bias = UNBIASED  # the most that `noise` allows for
         self.residuals: list[Array] = []
 
     def absorb_single(self, shifted: NDArray[np.float32], residual: Array) -> bool:
@@ -50,11 +54,11 @@ class SingleScatter(GramScatter):
         squares = np.diag(gram)
         if not ((squares < 1e35) & (2 * residual**2 <= squares)).all() or shifted[:, squares < 1e-25].any():
             return False
-        if not self.is_probed:
-            single, double = shifted[:PROBE_ROWS], shifted[:PROBE_ROWS].astype(np.float64)
-            exact = double.T @ double
-            self.noise = BETWEEN_SUMS + _spectral_norm(_unit_diagonal(single.T @ single - exact, np.diag(exact)))
-            self.is_probed = True
+        if (bias := _bias(shifted, squares)) > self.bias:
+            self.bias = 1.1 * bias
+            self._probe(shifted, gram)
+        elif not self.noise:
+            self._probe(first := shifted[:PROBE_ROWS], first.T @ first)
         self._add(gram)
         self.residuals.append(residual)
         return True
@@ -64,6 +68,11 @@ class SingleScatter(GramScatter):
             residuals, self.residuals = np.array(self.residuals), []
             gram -= residuals.T @ residuals
         return gram
+
+    def _probe(self, rows: NDArray[np.float32], gram: NDArray[np.float32]) -> None:
+        double = rows.astype(np.float64)
+        exact = double.T @ double
+        self.noise = max(self.noise, BETWEEN_SUMS + _spectral_norm(_unit_diagonal(gram - exact, np.diag(exact))))
 
 
 class FactorScatter(GramScatter):
@@ -152,6 +161,13 @@ def _gram(centred: Array, residual: Array, overwrite: bool = True) -> Array:
     for start in range(0, len(gram) * residual.any(), step):
         gram[start : start + step] -= np.outer(residual[start : start + step], residual)
     return gram
+
+
+def _bias(rows: NDArray[np.float32], squares: NDArray[np.float32]) -> float:
+    """The relative error in the float32 `squares` of a few columns: the largest, and a middling one."""
+    watched = np.argsort(squares)[[-1, -2 % len(squares), len(squares) // 2]]
+    exact = np.array([np.square(rows[:, column], dtype=np.float64).sum() for column in watched])
+    return float((np.abs(squares[watched] - exact) / np.where(exact > 0, exact, 1)).max())
 
 
 def _unit_diagonal(matrix: Array, squares: Array) -> Array:

@@ -19,7 +19,7 @@ class Shifted:
     values: Any  # the rows less `shift`: an array or a CSR matrix
     shift: Array  # near enough to the mean that nothing cancels
     weights: Array | None
-    gaps: Places | None  # the rows and columns of missing values
+    gaps: Places | None  # the rows and columns of missing values, which each product fills
 
     @classmethod
     def of(cls, block: Block, single: bool) -> tuple["Shifted | None", Moments]:
@@ -47,70 +47,84 @@ class Shifted:
         arrays = [self.values] if isinstance(self.values, np.ndarray) else [self.values.data, self.values.indices]
         return sum(array.nbytes for array in [*arrays, self.shift, *(self.gaps or ())])
 
-    def times(self, vectors: Array, columns: NDArray[Any], mean: Moments) -> tuple[NDArray[Any], Array, Array]:
-        """The scatter about `mean` times the vectors, as A + b ⊗ c. `columns` is `vectors.T` in this block's type."""
+    def times(self, vectors: Array, columns: NDArray[Any], mean: Moments) -> tuple[NDArray[Any], Array, Array, Array]:
+        """The scatter about `mean` times the vectors, as A + b ⊗ c; and the scatter along each vector.
+
+        `columns` is `vectors.T` in this block's type.
+        """
         offset = (self.shift - mean.shift) - mean.residual
         if self.gaps:
             self.values[self.gaps] = -offset[self.gaps[1]]
         along = self.values @ columns + vectors @ offset
-        if self.weights is not None:
-            along *= self.weights[:, None]
-        return along.astype(columns.dtype, copy=False).T @ self.values, along.sum(axis=0), offset
+        weighed = along if self.weights is None else along * self.weights[:, None]
+        product = weighed.astype(columns.dtype, copy=False).T @ self.values
+        return product, weighed.sum(axis=0), offset, np.einsum("ij,ij->j", weighed, along)
 
 
 class Product:
     """Adds up the scatter of blocks times some vectors."""
 
     def __init__(self, vectors: Array, mean: Moments, single: bool) -> None:
-        self.vectors, self.mean, self.total = vectors, mean, np.zeros(vectors.shape)
+        self.vectors, self.mean, self.single = vectors, mean, single
         self.columns = np.ascontiguousarray(vectors.T, np.float32 if single else np.float64)
+        self.total, self.squares = np.zeros(vectors.shape), np.zeros(len(vectors))
         self.outer: list[tuple[Array, Array]] = []
 
     def add(self, block: Shifted | Summary) -> None:
         if isinstance(block, Summary):
-            self.total += block.times(self.vectors, self.mean)
-            return
-        product, *outer = block.times(self.vectors, self.columns, self.mean)
+            product = block.times(self.vectors, self.mean)
+            squares = np.einsum("ij,ij->i", self.vectors, product)
+        else:
+            product, left, right, squares = block.times(self.vectors, self.columns, self.mean)
+            self.outer.append((left, right))
         self.total += product
-        self.outer.append((outer[0], outer[1]))
+        self.squares += squares
         if len(self.outer) == len(self.vectors):
-            self.result()
+            self._add_outer()
 
     def result(self) -> Array:
+        """A float32 sum of repeated values rounds one way, which stretches a product unseen. That is undone here."""
+        self._add_outer()
+        if self.single:
+            found = np.einsum("ij,ij->i", self.vectors, self.total)
+            self.total *= np.divide(self.squares, found, out=np.ones_like(found), where=found > 0)[:, None]
+        return self.total
+
+    def _add_outer(self) -> None:
         if self.outer:
             lefts, rights = map(np.array, zip(*self.outer, strict=True))
             self.total += lefts.T @ rights
             self.outer = []
-        return self.total
 
 
 def _shift_dense(values: Any, weights: Array | None, type: Any) -> tuple[Any, Array, Places | None, Array, Array]:
     """About a real row: a constant column then becomes exactly 0, and whole numbers stay whole."""
-    shift, gaps = values[0].astype(type), None
-    shifted = np.subtract(values, shift, dtype=type)
-    sums, squares = _sums(shifted, weights)
+    each = np.ones(len(values)) if weights is None else weights
+    shift, gaps, observed = values[0].astype(type), None, np.full(values.shape[1], each.sum())
+    sums, squares = _sums(values, shift, each, has_gaps=False)
     if np.isnan(sums).any() and (missing := np.isnan(values)).any():
         rows, columns = np.nonzero(missing)
         shift = np.nan_to_num(values[missing.argmin(axis=0), np.arange(len(shift))]).astype(type)
-        np.subtract(values, shift, out=shifted, dtype=type)
-        shifted[rows, columns], gaps = 0, (rows, columns)
-        sums, squares = _sums(shifted, weights)
-    weight = len(values) if weights is None else weights.sum()
-    if len(far := np.flatnonzero(sums**2 > 0.98 * weight * squares)):  # that row was an outlier here
-        shift[far] += sums[far] / weight
-        shifted[:, far] = np.nan_to_num(np.subtract(values[:, far], shift[far], dtype=type))
-        sums[far], squares[far] = _sums(shifted[:, far], weights)
-    return shifted, shift.astype(np.float64), gaps, sums, squares
+        gaps, observed = (rows, columns), np.einsum("i,ij->j", each, ~missing)
+        sums, squares = _sums(values, shift, each, has_gaps=True)
+    if len(far := np.flatnonzero(np.abs(sums) > 0.99 * np.sqrt(observed) * np.sqrt(squares))):  # that row was odd here
+        shift[far] += sums[far] / observed[far]
+        sums[far], squares[far] = _sums(values[:, far], shift[far], each, bool(gaps))
+    return np.subtract(values, shift, dtype=type), shift.astype(np.float64), gaps, sums, squares
 
 
-def _sums(shifted: NDArray[Any], weights: Array | None) -> tuple[Array, Array]:
-    """In float64, a slice at a time so that it stays in the cache."""
-    sums, squares = np.zeros((2, shifted.shape[1]))
-    each, step = np.ones(len(shifted)) if weights is None else weights, max(1, 65_536 // len(shifted))
-    for start in range(0, shifted.shape[1], step):
-        part, columns = shifted[:, start : start + step].astype(np.float64), slice(start, start + step)
-        sums[columns] = each @ part
-        squares[columns] = each @ np.square(part, out=part)
+def _sums(values: NDArray[Any], shift: NDArray[Any], weights: Array, has_gaps: bool) -> tuple[Array, Array]:
+    """Of the values less the shift, and of their squares: in float64, a slice at a time so that it stays cached."""
+    sums, squares = np.zeros((2, len(shift)))
+    step = max(1, 65_536 // len(values))
+    for start in range(0, len(shift), step):
+        columns = slice(start, start + step)
+        part = values[:, columns].astype(np.float64)
+        part -= shift[columns].astype(np.float64)
+        if has_gaps:
+            part[np.isnan(part)] = 0
+        sums[columns] = weights @ part
+        squares[columns] = weights @ np.square(part, out=part)
     return sums, squares
 
 
@@ -127,10 +141,10 @@ def _shift_sparse(values: Any, weights: Array | None, type: Any) -> tuple[Any, A
     shift, gaps = np.zeros(width), None
     if len(full := np.flatnonzero(column_sums(np.ones(shifted.nnz)) > each.sum() / 2)):
         shift[full] = _shift_dense(shifted[:, full].toarray(), weights, type)[1]
-        entries = np.tile(shift[full].astype(type), length), np.tile(full, length), len(full) * np.arange(length + 1)
+        entries = np.tile(shift[full], length), np.tile(full, length), len(full) * np.arange(length + 1)
         shifted = shifted - csr_array(entries, values.shape)
     data = shifted.data.astype(np.float64, copy=False)
     if len(places := np.flatnonzero(np.isnan(data))):
         shifted, data = shifted.copy(), np.nan_to_num(data)
         gaps = np.searchsorted(shifted.indptr, places, "right") - 1, shifted.indices[places]
-    return shifted, shift, gaps, column_sums(data), column_sums(data * data)
+    return shifted.astype(type, copy=False), shift, gaps, column_sums(data), column_sums(data * data)

@@ -24,7 +24,7 @@ PANEL_VALUES = 2**21
 class Spectrum:
     values: Array  # descending; 0 beyond the numerical rank
     axes: Array  # features × components, for the wanted ones at least
-    tail: Array | None = None  # if only the leading values are known: the sums of the rest to the powers 1, 2 and 3
+    tail: Array | None = None  # if only the leading values are known: the rest, as in `Model.discarded`
     passes: int = 0
     residual: float = 0.0  # the largest ‖Cv − λv‖ / λ
 

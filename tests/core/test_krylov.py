@@ -3,9 +3,11 @@ import pytest
 from scipy import sparse
 
 from streampca.core.blocks import Block, summarise
+from streampca.core.drift import follow
 from streampca.core.krylov import Limits
 from streampca.core.model import Options
 from streampca.core.moments import merge_moments
+from streampca.core.outliers import Outliers
 from streampca.core.shifted import Product, Shifted
 from streampca.core.solving import solve, solve_by_products
 from streampca.errors import ConvergenceError
@@ -116,7 +118,7 @@ def test_sparse_rows_with_a_column_of_large_mean(scale, gaps):
 def test_what_is_not_solved_for_is_estimated(decay):
     x = with_spectrum(np.random.default_rng(1), 800, [50, 40, 30, *np.arange(1, 498) ** -decay])
     rest = pca(x).variances[3:]
-    errors = by_krylov(x, 3).discarded / [(rest**power).sum() for power in (1, 2, 3)] - 1
+    errors = by_krylov(x, 3).discarded / [rest.sum(), *(((rest / rest.sum()) ** n).sum() for n in (2, 3))] - 1
     assert (np.abs(errors) < [1e-9, 0.15, 0.4]).all()
 
 
@@ -128,3 +130,42 @@ def test_a_large_summary_is_solved_only_for_what_is_asked(form, rows):
     assert len(model.variances) == 5
     assert_exact(model.variances, model.axes, truth, 1e-12)
     np.testing.assert_allclose(model.ratios, truth.variances[:5] / truth.variances.sum(), rtol=1e-12)
+
+
+def test_float32_rows_with_one_far_from_the_rest():
+    x = np.random.default_rng(0).standard_normal((300, 120)).astype(np.float32)
+    x[0] = 1e9
+    model = by_krylov(x, 10)
+    assert_exact(model.variances, model.axes, pca(x), 1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_float32_sums_of_one_repeated_value(seed):
+    x = np.outer(np.random.default_rng(seed).random(6000) < 0.5, np.full(40, 0.3)).astype(np.float32)
+    shifted, moments = Shifted.of(Block(sparse.csr_array(x)), single=True)
+    (product := Product(axis := np.full((1, 40), 40**-0.5), moments, single=True)).add(shifted)
+    assert np.vdot(product.result(), axis) / 5999 == pytest.approx(pca(x).variances[0], rel=1e-6)
+
+
+@pytest.mark.parametrize("size", [1e-41, 3e37])
+def test_float32_rows_at_the_ends_of_their_range(size):
+    x = (np.random.default_rng(0).standard_normal((300, 60)) * size).astype(np.float32)
+    model = by_krylov(x, 3)
+    assert_exact(model.variances, model.axes, pca(x), 1e-6)
+
+
+@pytest.mark.parametrize("size", [1e-150, 1e150])
+@pytest.mark.parametrize("is_partial", [False, True])
+def test_outliers_and_drift_do_not_depend_on_the_unit(size, is_partial):
+    def found(x):
+        old, new = (
+            by_krylov(rows, 3) if is_partial else solve(summarise([Block(rows)], 80, "tsqr"), Options(3))
+            for rows in (x[:300], x)
+        )
+        return Outliers.of(old, 0.9).score(x)[1], follow(old, range(80), new, range(80))[1].distance
+
+    x = awkward(np.random.default_rng(0), 400, 80, condition=10)
+    (plain, distance), (sized, sized_distance) = found(x), found(x * size)
+    assert plain.outlier.any()
+    assert (plain.outlier.tolist(), plain.blame.tolist()) == (sized.outlier.tolist(), sized.blame.tolist())
+    assert sized_distance == pytest.approx(distance)

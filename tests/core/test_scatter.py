@@ -70,3 +70,12 @@ def test_float32_products_keep_the_promise_or_say_that_they_do_not(kind):
     model, truth = solve(summary_of(x, "gram32", step=4000), Options(10)), pca(x)
     assert np.abs(model.variances[:10] / truth.variances[:10] - 1).max() <= max(model.error, 1e-7)
     assert (model.error <= 1e-6) == (kind not in ("steep", "tenths", "offset")), model.error
+
+
+@pytest.mark.parametrize("start", [1100, 4000])
+@pytest.mark.parametrize("level", [0.3, 0.7, 6999.3])
+def test_float32_products_notice_rounding_that_starts_after_the_first_rows(start, level):
+    x = np.outer(np.random.default_rng(0).random(12_000) < 0.4, np.full(64, level)).astype(np.float32)
+    x[:start] = 0
+    model = solve(summary_of(x, "gram32", step=4000), Options(1))
+    assert abs(model.variances[0] / pca(x).variances[0] - 1) <= max(model.error, 5e-7)
