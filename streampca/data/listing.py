@@ -17,6 +17,7 @@ EXTENSIONS = (".parquet", ".parq", ".pq")
 MAGIC = b"PAR1"
 FEW_REQUESTS = 2
 WORK_IN_PROGRESS = re.compile(r"_temporary|\.spark-staging.*|\.hive-staging.*")
+SCORE_NAME = re.compile(r"(\d{6,}-.*)\.[0-9a-f]{12}\.\d{3}\.parquet")  # of a file that `transform` writes
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # how Python holds such bytes
 LEFTOVERS = (".tmp", ".temp", ".bak", "~", ".partial", ".crdownload", ".inprogress", "._copying_")
 
@@ -162,6 +163,7 @@ class _Lister:
             else:
                 entries.append(root)
         entries = list({entry.path: entry for entry in entries if not self._is_output(entry)}.values())
+        entries = [entry for entry in entries if not self._is_stray_output(entry, path)]
         verdicts = for_each(lambda e: self._why_not_data(e, named=e.path == path), entries, self._to_sniff)
         self.listing.skipped |= {entry.path: why for entry, why in zip(entries, verdicts, strict=True) if why}
         data = {File.at(e): e.inode or e.real for e, why in zip(entries, verdicts, strict=True) if not why}
@@ -266,6 +268,15 @@ class _Lister:
 
     def _is_output(self, entry: Entry) -> bool:
         return self.output is not None and paths.is_within(entry.real, self.output)
+
+    def _is_stray_output(self, entry: Entry, source: str) -> bool:
+        """A folder of scores that lies among the data is input only where it is named."""
+        if not SCORE_NAME.fullmatch(paths.name(entry.path)):
+            return False
+        folder = next((each for each in paths.ancestors(entry.path) if "=" not in paths.name(each)), source)
+        if is_stray := not paths.is_within(source, folder):
+            self.listing.skipped[folder] = "it holds streampca's output, which is read only if the folder is named"
+        return is_stray
 
     def _to_sniff(self, entry: Entry) -> str:
         return "" if entry.path.lower().endswith(EXTENSIONS) or entry.real in self.known else entry.path

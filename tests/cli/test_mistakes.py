@@ -91,3 +91,14 @@ def test_transform_says_why_it_scores_again_and_what_has_vanished():
     for name in "cd":
         os.remove(f"data/{name}.parquet")
     assert "d.parquet have vanished" in refuse(*command, "--outliers", status=3)
+
+
+@pytest.mark.parametrize("source", ["lake", "lake/*", "lake/**/*.parquet"])
+def test_scores_written_among_the_data_are_not_fitted_as_more_rows(source):
+    write("lake/day=1/a.parquet", B)
+    succeed("transform", "store", "lake", "-o", "lake/scores")
+    succeed("reconstruct", "store", "lake/scores", "-o", "lake/denoised")
+    fitted = succeed("fit", source, "-o", "other", "--missing", "mean")
+    fitted.assert_is_pca_of(B)
+    assert {os.path.abspath("lake/scores"), os.path.abspath("lake/denoised")} <= fitted["skipped"].keys()
+    assert succeed("fit", "lake/denoised", "-o", "third")["rows"] == 4

@@ -4,7 +4,6 @@ A separate list of files would be simpler, but Polars refuses a folder that hold
 """
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -15,13 +14,12 @@ import pyarrow.parquet as pq
 
 from streampca.data import footers, paths
 from streampca.data.disk import flush_folders, is_temporary, temporary_beside
-from streampca.data.listing import File
+from streampca.data.listing import SCORE_NAME, File
 from streampca.data.storage import Entry, Storage, explained, for_each
 from streampca.errors import DataError, StoreError, some
 
 SUCCESS = "_SUCCESS"
 KEY = "streampca.scores"
-_NAME = re.compile(r"(\d{6,}-.*)\.[0-9a-f]{12}\.\d{3}\.parquet")
 
 
 @dataclass(frozen=True)
@@ -132,7 +130,7 @@ def _list(path: str, storage: Storage) -> tuple[list[Entry], list[str]]:
 
 def _describe(entry: Entry, storage: Storage, schemas: dict[bytes, pa.Schema]) -> Output | None:
     """Outputs with equal schemas share one of `schemas`."""
-    if not (name := _NAME.fullmatch(paths.name(entry.path))):
+    if not (name := SCORE_NAME.fullmatch(paths.name(entry.path))):
         return None
     try:
         with explained(StoreError, f"read {entry.path}"):
