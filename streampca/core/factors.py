@@ -52,3 +52,10 @@ def cholesky_factor(gram: Array) -> Array:
     factor = np.zeros_like(gram)
     factor[:rank, pivots - 1] = np.triu(triangle)[:rank]
     return factor * norms
+
+
+def eigen_factor(gram: Array) -> Array:
+    """The same for one that noise may have left indefinite, where Cholesky's small pivots would magnify the noise."""
+    norms = np.sqrt(np.diag(gram))
+    values, axes = np.linalg.eigh(gram / norms / norms[:, None])
+    return (axes * np.sqrt(np.maximum(values, 0))).T[::-1] * norms

@@ -17,6 +17,7 @@ Multiply = Callable[[Array, bool], Array]  # rows of vectors times the matrix; t
 RANDOM_VECTORS = 16  # the fewest in a first block
 RESIDUAL = 30  # times the tolerance: a loading vector may be 100 times as far off as its variance
 ROUNDING = 1e-14
+SINGLE_GRADED = 1e-3  # below this share of the largest value, rounding the shifted rows to float32 would show
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class _Search:
         """The converged estimates, and the first block's random vectors with their products."""
         space, lacking = self.size - len(self.locked), self.wanted - len(self.values)
         warm = 0 if start is None or len(start) + RANDOM_VECTORS >= space else len(start)
-        cold = min(max(self.block - warm, RANDOM_VECTORS), space)
+        cold = min(max(self.block - warm, RANDOM_VECTORS), space - warm)
         first = self.random.standard_normal((cold + warm, self.size))
         if start is not None and warm:
             first[cold:] = start + first[cold:] * (ROUNDING / math.sqrt(self.size))
@@ -129,8 +130,9 @@ class _Search:
         return 2 * growth + math.log(last / other - 1) > math.log(self.size)
 
     def _is_clear_of_noise(self, ritz: Ritz) -> bool:
-        lacking = self.wanted - len(self.values)
-        return bool((ritz.noise[:lacking] <= self.tolerance / 2 * ritz.values[:lacking]).all())
+        values = ritz.values[: self.wanted - len(self.values)]
+        is_quiet = (ritz.noise[: len(values)] <= self.tolerance / 2 * values).all()
+        return bool(is_quiet and values[-1] >= SINGLE_GRADED * values[0])
 
     def _may_hide_a_tie(self, values: Array, random_vectors: int) -> bool:
         """A block finds no more copies of a repeated value than it has random vectors."""

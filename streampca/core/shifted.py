@@ -55,7 +55,9 @@ class Shifted:
         offset = (self.shift - mean.shift) - mean.residual
         if self.gaps:
             self.values[self.gaps] = -offset[self.gaps[1]]
-        along = self.values @ columns + vectors @ offset
+        along = self.values @ columns + (origin := vectors @ offset)
+        if columns.dtype == np.float32 and len(heavy := _heavy_rows(along, self.weights)):
+            along[heavy] = self.values[heavy] @ vectors.T + origin
         weighed = along if self.weights is None else along * self.weights[:, None]
         product = weighed.astype(columns.dtype, copy=False).T @ self.values
         return product, weighed.sum(axis=0), offset, np.einsum("ij,ij->j", weighed, along)
@@ -95,6 +97,13 @@ class Product:
             lefts, rights = map(np.array, zip(*self.outer, strict=True))
             self.total += lefts.T @ rights
             self.outer = []
+
+
+def _heavy_rows(along: Array, weights: Array | None) -> NDArray[np.intp]:
+    """Those that hold so much of the scatter along some vector that their rounding would not average out."""
+    squares = along * along if weights is None else along * along * weights[:, None]
+    most = squares.sum(axis=0) * min(0.1 + 10 / len(along), 0.5)
+    return np.unique(np.flatnonzero(squares > most) // len(most))
 
 
 def _shift_dense(values: Any, weights: Array | None, type: Any) -> tuple[Any, Array, Places | None, Array, Array]:

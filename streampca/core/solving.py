@@ -57,7 +57,7 @@ def _decomposed(summary: Summary, frame: Frame) -> Spectrum:
         gram += 0 if pull is None else np.outer(pull[varying], pull[varying])
         gram /= frame.scales[varying]
         gram /= frame.scales[varying, None]
-        return spectrum.of_gram(gram, frame.wanted)
+        return spectrum.of_gram(gram, frame.wanted, summary.noise > 0)
     factor = summary.matrix[:, :width] if pull is None else np.vstack([pull, summary.matrix[:, :width]])
     if varying.sum() > 2 * len(factor) and factor.size > FEW_ROWS_VALUES:
         found = spectrum.of_few_rows(factor, 1 / frame.scales, frame.wanted)

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from streampca.core import lanczos
-from streampca.core.factors import Array, cholesky_factor, compress
+from streampca.core.factors import Array, cholesky_factor, compress, eigen_factor
 
 TOLERANCE = 1e-9  # the relative error that a retained variance may have
 SINGLE_TOLERANCE = 1e-6  # where every feature is float32
@@ -32,12 +32,12 @@ class Spectrum:
 Wanted = Callable[[Array], int]  # how many of these values the caller will keep
 
 
-def of_gram(gram: Array, wanted: Wanted) -> Spectrum:
+def of_gram(gram: Array, wanted: Wanted, is_noisy: bool) -> Spectrum:
     values, axes = np.linalg.eigh(gram)
     values, axes = values[::-1], axes[:, ::-1]
     floor = GRAM_ERROR * values[0]
     if _is_graded(values, len(values) if len(values) <= SMALL else wanted(values)):
-        roots, axes, root_floor = _singular(cholesky_factor(gram), wanted)
+        roots, axes, root_floor = _singular(eigen_factor(gram) if is_noisy else cholesky_factor(gram), wanted)
         values, floor = roots**2, root_floor**2
     return _ranked(values, axes, np.maximum(GRAM_ERROR * reach(axes, np.diag(gram)) ** 2, floor))
 

@@ -73,7 +73,8 @@ def demand_of(
     summary, tables = 8 * width * size, LOADING_BYTES * recipe.width * components
     if 2 * size < recipe.width:  # summaries of few rows only stack up, so all of them together are the total's size
         solving = 2 * summary + 64 * size**2 + tables
-        return replace(reading, ideal_rows=_short(reading, width), afterwards=solving, shared=int(2.3 * summary))
+        merging = int(summary * (4.3 if recipe.missing == "mean" else 2.3))  # gaps are aligned, then filled, in copies
+        return replace(reading, ideal_rows=_short(reading, width), afterwards=solving, shared=merging)
     own = 4 * summary + min(PENDING_BYTES, 32 * summary)
     return replace(reading, per_task=reading.per_task + own, summary=summary, afterwards=8 * summary + tables)
 

@@ -169,3 +169,19 @@ def test_outliers_and_drift_do_not_depend_on_the_unit(size, is_partial):
     assert plain.outlier.any()
     assert (plain.outlier.tolist(), plain.blame.tolist()) == (sized.outlier.tolist(), sized.blame.tolist())
     assert sized_distance == pytest.approx(distance)
+
+
+def test_a_warm_start_with_fewer_features_than_a_block_has_vectors():
+    x = awkward(np.random.default_rng(0), 100, 20)
+    model = by_krylov(x, 2, block=24, start=by_krylov(x[:50], 2).axes)
+    assert_exact(model.variances, model.axes, pca(x))
+
+
+def test_a_float32_row_that_holds_most_of_the_variance_is_multiplied_exactly():
+    x = np.random.default_rng(0).standard_normal((200, 300)).astype(np.float32)
+    x[50] *= 1000
+    truth, (shifted, moments) = pca(x), Shifted.of(Block(x), single=True)
+    vectors = truth.axes[:, 0] + 1e-3 * np.random.default_rng(1).standard_normal((32, 300))
+    (product := Product(vectors, moments, single=True)).add(shifted)
+    expected = ((truth.prepared @ vectors.T) ** 2).sum(axis=0)
+    np.testing.assert_allclose((product.result() * vectors).sum(axis=1), expected, rtol=3e-8)

@@ -79,3 +79,11 @@ def test_float32_products_notice_rounding_that_starts_after_the_first_rows(start
     x[:start] = 0
     model = solve(summary_of(x, "gram32", step=4000), Options(1))
     assert abs(model.variances[0] / pca(x).variances[0] - 1) <= max(model.error, 5e-7)
+
+
+def test_float32_products_of_deficient_rank():
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        x = rng.standard_normal((5, 64))[rng.integers(5, size=4000)].astype(np.float32)
+        model = solve(summary_of(x, "gram32", step=4000), Options(1))
+        assert model.variances[0] == pytest.approx(pca(x).variances[0], rel=model.error)
