@@ -62,6 +62,7 @@ def scaling():
             local := fit("one local thread", data, *flags, "--workers", 1),
             fit("one worker", data, *flags, "--scheduler", one),
             fit("two workers", data, *flags, "--scheduler", two),
+            rounds=1,
         )
     if statistics.median(seconds for seconds, *_ in local.runs) < LONG_SECONDS:
         print(f"\nThe local fit took under {LONG_SECONDS} s, so fixed costs weigh more here than this suite intends.")

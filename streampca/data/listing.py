@@ -115,11 +115,6 @@ def locate(files: Iterable[File], storage: Storage) -> dict[str, File]:
     return found | {file.real: file for each in for_each(present, list(by_folder), str) for file in each}
 
 
-def covers(source: str, file: File) -> bool:
-    """Whether a path, folder or pattern reaches a file."""
-    return any(paths.is_within(path, source) or paths.matches(path, source) for path in (file.path, file.real))
-
-
 class _Tables:
     """The Delta tables that a listing meets. Each log is read once."""
 
