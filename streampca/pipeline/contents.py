@@ -15,7 +15,7 @@ from streampca.engine.threads import block_rows
 from streampca.errors import DataError, some
 from streampca.store.state import Member, State
 
-WAITING_BLOCKS, WAITING_VALUES = 256, 400_000  # small blocks are summarised together, which is far cheaper
+WAITING_BLOCKS, WAITING_VALUES = 256, 2_000_000  # small blocks are summarised together, which is far cheaper
 BATCH_BYTES = 64 * 2**20  # beyond this, batches share a summary, so that memory does not grow with the calls
 NO_SUMMARY = (
     "This model was fitted by Krylov's method, which keeps no summary of the rows. It cannot be merged, and can take "
