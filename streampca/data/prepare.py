@@ -1,7 +1,7 @@
 """Applies a recipe to decoded rows: filter, features, logs, missing values and weights."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -41,6 +41,27 @@ def read_prepared(
 
     for rows in reader.read(piece, [*recipe.columns, *also], how, skip, skipped):
         yield Preparation(rows, recipe).run()
+
+
+def read_pieces(
+    pieces: Sequence[Piece], recipe: Recipe, how: Reading, advance: Callable[[int], None], also: Collection[str] = ()
+) -> Iterator[Prepared]:
+    """For a fold. A last, empty block tallies the rows that the filter ruled out unread."""
+    skipped: Counter[str] = Counter()
+    for piece in pieces:
+        for prepared in read_prepared(piece, recipe, how, skipped, also):
+            yield prepared
+            advance(len(prepared.rows))
+    if skipped:
+        rows = Rows(pieces[0].footer, pa.RecordBatch.from_pylist([]), range(0))
+        yield Prepared(rows, Block.empty(recipe.width, skipped), None, False)
+        advance(skipped["filtered"])
+
+
+def read_blocks(
+    pieces: Sequence[Piece], recipe: Recipe, how: Reading, advance: Callable[[int], None]
+) -> Iterator[Block]:
+    return (prepared.block for prepared in read_pieces(pieces, recipe, how, advance))
 
 
 class Preparation:

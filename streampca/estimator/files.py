@@ -16,8 +16,8 @@ from streampca.data.catalog import Catalog
 from streampca.data.footers import Footer, read_footers
 from streampca.data.labels import labels_of
 from streampca.data.listing import Listing, list_inputs, locate
-from streampca.data.prepare import Prepared, read_prepared
-from streampca.data.reader import Piece, Reading, Rows
+from streampca.data.prepare import read_blocks, read_pieces, read_prepared
+from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe
 from streampca.data.scores import Layout, is_single
 from streampca.data.storage import Storage
@@ -148,24 +148,11 @@ class Files(RowSource):
 
 
 def _fold_chunk(fold: Fold, pieces: Sequence[Piece], how: Reading, advance: Advance) -> Any:
-    return fold.work(_blocks(fold.recipe, fold.also, pieces, how, advance), how.block_rows)
+    return fold.work(read_pieces(pieces, fold.recipe, how, advance, fold.also), how.block_rows)
 
 
 def _read_again(recipe: Recipe, pieces: Sequence[Piece], how: Reading, advance: Advance) -> Iterator[Block]:
-    return (prepared.block for prepared in _blocks(recipe, (), pieces, how, advance))
-
-
-def _blocks(
-    recipe: Recipe, also: Sequence[str], pieces: Sequence[Piece], how: Reading, advance: Advance
-) -> Iterator[Prepared]:
-    skipped: Counter[str] = Counter()
-    for piece in pieces:
-        for prepared in read_prepared(piece, recipe, how, skipped, also):
-            yield prepared
-            advance(len(prepared.rows))
-    if skipped:
-        rows = Rows(pieces[0].footer, pa.RecordBatch.from_pylist([]), range(0))
-        yield Prepared(rows, Block.empty(recipe.width, skipped), None, False)
+    return read_blocks(pieces, recipe, how, advance)
 
 
 def _map_piece(rowwise: Rowwise, labels: pa.Schema, single: bool, how: Reading, item: tuple[Piece | None, int]) -> Any:

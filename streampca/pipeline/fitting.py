@@ -1,19 +1,19 @@
 """The fit of a plan: a fold of summaries and its solve, or Krylov's passes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from streampca.core.blocks import Block, summarise
+from streampca.core.blocks import summarise
 from streampca.core.model import Model
 from streampca.core.moments import Moments
 from streampca.core.solving import solve, solve_by_products
 from streampca.core.summary import Summary, merge
-from streampca.data.prepare import read_prepared
-from streampca.data.reader import Piece, Reading
+from streampca.data.prepare import read_blocks
+from streampca.data.reader import Reading
 from streampca.data.recipe import Recipe
 from streampca.engine.products import Part, Products
 from streampca.engine.runner import QUICK_VALUES, Advance, Pass, Runner
@@ -99,7 +99,7 @@ def _summarise_chunk(
             summary = store.read_summary(chunk.found)
     is_stored = summary is not None and chunk.found == chunk.name
     if summary is None:
-        blocks = _blocks(chunk.pieces, recipe, how, advance)
+        blocks = read_blocks(chunk.pieces, recipe, how, advance)
         summary = replace(summarise(blocks, recipe.width, chunk.form, how.block_rows), single=is_single)
     if not is_stored:
         store.write_summary(chunk.name, summary)
@@ -107,15 +107,4 @@ def _summarise_chunk(
 
 
 def _read_chunk(store: Store, recipe: Recipe, chunk: Chunk, how: Reading, advance: Advance) -> Iterable[Any]:
-    return _blocks(chunk.pieces, recipe, how, advance) if chunk.pieces else [store.read_summary(chunk.name)]
-
-
-def _blocks(pieces: Sequence[Piece], recipe: Recipe, how: Reading, advance: Advance) -> Iterator[Block]:
-    skipped: Counter[str] = Counter()
-    for piece in pieces:
-        for prepared in read_prepared(piece, recipe, how, skipped):
-            yield prepared.block
-            advance(len(prepared.rows))
-    if skipped:
-        yield Block.empty(recipe.width, skipped)
-        advance(skipped["filtered"])
+    return read_blocks(chunk.pieces, recipe, how, advance) if chunk.pieces else [store.read_summary(chunk.name)]
