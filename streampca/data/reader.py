@@ -117,7 +117,9 @@ def read(
                 elif end > first:
                     if prefetch:
                         source.prefetch(map(_span, map(metadata.row_group(group).column, chunks)))
-                    for batch in parquet.iter_batches(how.block_rows, [group], chunks, how.threads):
+                    # Each thread keeps a heap of its own, which values packed into a byte or less do not repay.
+                    threads = how.threads and footer.group_bytes[group] > (end - first) * len(chunks)
+                    for batch in parquet.iter_batches(how.block_rows, [group], chunks, threads):
                         yield Rows(footer, batch, range(first, first + batch.num_rows))
                         first += batch.num_rows
                 first = end
