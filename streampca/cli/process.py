@@ -15,8 +15,9 @@ from streampca.errors import SettingsError
 def run_process(group: click.Group) -> None:
     imports.is_allowed = True
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # or its idle threads spin on the cores that tasks need
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or it searches every installed package for them
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    gc.set_threshold(500_000)  # imports make many objects and no garbage
     try:
         status = group.main(standalone_mode=False)
     except click.ClickException as error:

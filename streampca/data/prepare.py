@@ -35,23 +35,32 @@ def read_prepared(
     piece: Piece, recipe: Recipe, how: Reading, skipped: Counter[str], also: Collection[str] = ()
 ) -> Generator[Prepared, None, None]:
     """`skipped` tallies the rows that the filter rules out unread."""
+    for rows in _read(piece, recipe, (*recipe.columns, *also), how, skipped):
+        yield Preparation(rows, recipe).run()
 
+
+def _read(piece: Piece, recipe: Recipe, names: Collection[str], how: Reading, skipped: Counter[str]) -> Iterator[Rows]:
     def skip(group: Any) -> bool:
         return any(condition.rules_out(piece.footer, group) for condition in recipe.conditions)
 
-    for rows in reader.read(piece, [*recipe.columns, *also], how, skip, skipped):
-        yield Preparation(rows, recipe).run()
+    return reader.read(piece, names, how, skip if recipe.conditions else None, skipped)
 
 
 def read_pieces(
     pieces: Sequence[Piece], recipe: Recipe, how: Reading, advance: Callable[[int], None], also: Collection[str] = ()
 ) -> Iterator[Prepared]:
-    """For a fold. A last, empty block tallies the rows that the filter ruled out unread."""
-    skipped: Counter[str] = Counter()
-    for piece in pieces:
-        for prepared in read_prepared(piece, recipe, how, skipped, also):
-            yield prepared
-            advance(len(prepared.rows))
+    """For a fold: a block may span files. A last, empty one tallies the rows that the filter ruled out unread."""
+    names, skipped = (*recipe.columns, *also), Counter[str]()
+    blocks = (rows for piece in pieces for rows in _read(piece, recipe, names, how, skipped))
+    for run in reader.short_runs(blocks, names, how.block_rows // 2):
+        try:
+            prepared = Preparation(Rows.joined(run), recipe).run()
+        except DataError:
+            for rows in run:  # so that the error names the right file and row
+                Preparation(rows, recipe).run()
+            raise
+        yield prepared
+        advance(len(prepared.rows))
     if skipped:
         rows = Rows(pieces[0].footer, pa.RecordBatch.from_pylist([]), range(0))
         yield Prepared(rows, Block.empty(recipe.width, skipped), None, False)

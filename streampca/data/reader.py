@@ -1,14 +1,14 @@
 """Streams some row groups of one file as blocks of named columns."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streampca.data import footers, types
+from streampca.data import decoding, footers, types
 from streampca.data.footers import Footer
 from streampca.data.storage import Storage
 
@@ -43,6 +43,8 @@ class Reading:
     threads: bool = False  # decode columns in parallel, where there are too few tasks to fill the cores
     prefetch: bool = False  # fetch a remote row group's columns in a few large requests
     to_the_end: bool = False  # a glance at the first rows of a remote file must not fetch far past them
+    group_bytes: int = 0  # to hold a row group's numbers, which is the quicker way to decode them
+    first_only: bool = False  # of each row group, only one block is wanted
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,15 @@ class Rows:
     footer: Footer
     batch: pa.RecordBatch
     numbers: range  # of these rows in their file
+
+    @classmethod
+    def joined(cls, run: list["Rows"]) -> "Rows":
+        """One of `short_runs`, as if all its rows were in the first file."""
+        first = run[0]
+        if len(run) == 1:
+            return first
+        batch = pa.concat_batches([rows.batch for rows in run])
+        return cls(first.footer, batch, range(first.numbers.start, first.numbers.start + len(batch)))
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -99,8 +110,7 @@ def read(
 ) -> Generator[Rows, None, None]:
     """Yields the piece in order. Rows in row groups that `skip` rules out are tallied as filtered."""
     footer, file = piece.footer, piece.footer.file
-    chunks = list(dict.fromkeys(index for name in names for index in footer.schema.chunks.get(name, ())))
-    system = how.storage.at(file.path)
+    selection, system = footer.schema.select(tuple(names)), how.storage.at(file.path)
     prefetch = how.prefetch and not system.is_local
     buffer = REMOTE_BUFFER if how.to_the_end and not system.is_local else LOCAL_BUFFER
     with footers.reading(file, how.storage):
@@ -116,14 +126,42 @@ def read(
                     tally["filtered"] += end - first
                 elif end > first:
                     if prefetch:
-                        source.prefetch(map(_span, map(metadata.row_group(group).column, chunks)))
-                    # Each thread keeps a heap of its own, which values packed into a byte or less do not repay.
-                    threads = how.threads and footer.group_bytes[group] > (end - first) * len(chunks)
-                    for batch in parquet.iter_batches(how.block_rows, [group], chunks, threads):
+                        source.prefetch(map(_span, map(metadata.row_group(group).column, selection.chunks)))
+                    for batch in _decode(parquet, footer, group, selection, how):
                         yield Rows(footer, batch, range(first, first + batch.num_rows))
                         first += batch.num_rows
                 first = end
         footers.check_unchanged(file, how.storage)
+
+
+def _decode(
+    parquet: pq.ParquetReader, footer: Footer, group: int, selection: types.Selection, how: Reading
+) -> Iterator[pa.RecordBatch]:
+    rows = min(footer.group_rows[group], how.block_rows) if how.first_only else footer.group_rows[group]
+    # Each thread keeps a heap of its own, which values packed into a byte or less do not repay.
+    threads = how.threads and footer.group_bytes[group] > footer.group_rows[group] * len(selection.chunks)
+    fits = rows <= how.block_rows or rows * selection.row_bytes <= how.group_bytes
+    if fits and len(selection.numbers) > decoding.PANEL_COLUMNS:
+        return decoding.by_panels(parquet, group, selection, rows, how.block_rows, threads)
+    return decoding.by_blocks(parquet, group, selection.chunks, how.block_rows, threads)
+
+
+def short_runs(blocks: Iterable[Rows], names: Collection[str], least: int) -> Iterator[list[Rows]]:
+    """Neighbours of one kind, until they have `least` rows. Small files are far cheaper to prepare together."""
+    run: list[Rows] = []
+    held, names = 0, tuple(names)
+    for rows in blocks:
+        footer = rows.footer
+        if run and (footer.schema, footer.file.hive) != (run[0].footer.schema, run[0].footer.file.hive):
+            yield run
+            run, held = [], 0
+        run.append(rows)
+        held += len(rows)
+        if held >= least or footer.schema.counter in names or footer.schema.select(names).others:
+            yield run
+            run, held = [], 0
+    if run:
+        yield run
 
 
 _last_metadata: tuple[str, pq.FileMetaData] | None = None  # by the footer's digest

@@ -152,7 +152,7 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]
     group, size = [], 0
     for batch in batches:
         group.append(batch)
-        size += batch.get_total_buffer_size()
+        size += batch.nbytes
         if size >= GROUP_BYTES:
             yield group
             group, size = [], 0

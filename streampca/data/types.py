@@ -32,6 +32,19 @@ class Column:
     kind: Kind
 
 
+@dataclass(frozen=True)
+class Selection:
+    """The column chunks of a row group that hold some columns."""
+
+    numbers: list[int]  # of top-level integers, floats and booleans
+    row_bytes: int  # that those take, decoded
+    others: list[int]
+
+    @property
+    def chunks(self) -> list[int]:
+        return self.numbers + self.others
+
+
 @dataclass(frozen=True, eq=False)
 class Schema:
     """One file's columns by dotted name. Files with equal schemas share one of these."""
@@ -67,6 +80,16 @@ class Schema:
                 found[name].append(index)
         return dict(found)
 
+    @lru_cache(maxsize=64)  # noqa: B019  it is asked for every file, and a schema is small
+    def select(self, names: tuple[str, ...]) -> Selection:
+        sizes = {}
+        for name in names:
+            column, chunks = self.columns.get(name), self.chunks.get(name, ())
+            if column and len(column.path) == len(chunks) == 1 and _is_plain_number(column.type):
+                sizes[chunks[0]] = -(-column.type.bit_width // 8)
+        others = (index for name in names for index in self.chunks.get(name, ()) if index not in sizes)
+        return Selection(list(sizes), sum(sizes.values()), list(dict.fromkeys(others)))
+
     @lru_cache(maxsize=64)  # noqa: B019  it is asked for every block, and a schema is small
     def are_uniform(self, names: tuple[str, ...]) -> bool:
         """Whether these are all top-level columns that `to_matrix` converts as they are, losing nothing."""
@@ -74,6 +97,10 @@ class Schema:
         distinct = {column.type if column and len(column.path) == 1 else pa.null() for column in found}
         are_plain = all(is_.is_integer(type) or type in (pa.float64(), pa.float32()) for type in distinct)
         return are_plain and (len(distinct) == 1 or pa.float64() in distinct)
+
+
+def _is_plain_number(type: pa.DataType) -> bool:
+    return bool(is_.is_floating(type) or is_.is_integer(type) or is_.is_boolean(type))
 
 
 def pandas_index(schema: pa.Schema, rows: int = 0) -> tuple[tuple[str, ...], str | None, tuple[int, int] | None]:
@@ -116,7 +143,7 @@ def kind_of(type: pa.DataType) -> Kind:
     if getattr(type, "extension_name", "").startswith("pandas."):  # periods and intervals
         return Kind.TIME
     is_struct, type = is_.is_struct(type), plain(type)  # an extension's fields mean nothing by themselves
-    if is_.is_floating(type) or is_.is_integer(type) or is_.is_decimal(type) or is_.is_boolean(type):
+    if _is_plain_number(type) or is_.is_decimal(type):
         return Kind.NUMBER
     if is_.is_string(type) or is_.is_large_string(type) or is_.is_string_view(type):
         return Kind.TEXT

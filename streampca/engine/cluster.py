@@ -8,6 +8,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import dask.config
@@ -19,9 +20,10 @@ import streampca
 from streampca.data.fence import fenced
 from streampca.data.storage import Storage
 from streampca.engine import graphs, machine
-from streampca.engine.budget import Budget, Demand, fit_budget
+from streampca.engine.budget import Budget, fit_budget
 from streampca.engine.cluster_job import WorkerJob, other_version, pack
 from streampca.engine.cluster_sources import Source
+from streampca.engine.demand import Demand
 from streampca.engine.runner import Combine, Pass, Progress, R, Runner, T, default_memory
 from streampca.errors import ResourceError, count, size
 
@@ -79,7 +81,7 @@ class ClusterRunner(Runner):
             fit_budget(replace(demand, afterwards=0), threads, self.memory or default_memory(available, used), used)
             for threads, available, used in set(workers)
         ]
-        return min(budgets, key=lambda budget: (budget.workers, budget.block_rows, budget.prefetch, budget.spare))
+        return min(budgets, key=attrgetter("workers", "block_rows", "prefetch", "group_bytes", "spare"))
 
     def everywhere(self, function: Callable[[], object]) -> None:
         """A worker that cannot be reached is passed over: this is for tidying up, also after a failure."""

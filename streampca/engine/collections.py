@@ -14,10 +14,12 @@ import numpy as np
 from streampca.core.summary import merge
 from streampca.data.reader import Reading
 from streampca.engine import cluster_sources, graphs, machine
-from streampca.engine.budget import Budget, Demand
+from streampca.engine.budget import Budget
+from streampca.engine.demand import Demand
 from streampca.engine.products import Part
 from streampca.engine.runner import Advance, Pass, Runner
-from streampca.engine.threads import BLAS, MOST_BLOCK_VALUES
+from streampca.engine.shape import MOST_BLOCK_BYTES
+from streampca.engine.threads import BLAS
 from streampca.errors import DataError
 
 _OBJECTS = np.empty(0, object)
@@ -31,7 +33,7 @@ def by_rows(array: Any) -> Any:
         array = da.Array(array.dask, array.name, (array.chunks[0], widths), meta=array)
     if array.numblocks[1] == 1:
         return array
-    is_too_large = max(array.chunks[0]) * array.shape[1] > MOST_BLOCK_VALUES and not math.isnan(array.shape[0])
+    is_too_large = 16 * max(array.chunks[0]) * array.shape[1] > MOST_BLOCK_BYTES and not math.isnan(array.shape[0])
     return array.rechunk({0: "auto", 1: -1} if is_too_large else {1: -1})
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import cast
 
 from streampca.core.solving import is_iterated
-from streampca.engine.budget import Budget, Demand
+from streampca.engine.budget import Budget
+from streampca.engine.demand import Demand
 from streampca.engine.shape import Shape
 from streampca.errors import ResourceError
 

@@ -1,4 +1,4 @@
-"""Keeps libraries from importing optional companions, which can take longer than a small fit."""
+"""Keeps libraries from doing work at import that a command has no use for, and that outlasts a small fit."""
 
 import sys
 from collections.abc import Iterator
@@ -23,3 +23,17 @@ def hiding(*packages: str) -> Iterator[None]:
         yield
     finally:
         sys.meta_path.remove(hider)
+
+
+def load_dask_arrays() -> None:
+    """Without SciPy's FFTs and notebook displays, and without copying NumPy's docstrings into its own."""
+    if not is_allowed or "dask.array" in sys.modules:
+        return
+    with hiding("scipy", "jinja2"):
+        import dask.utils
+
+        documented, dask.utils.derived_from = dask.utils.derived_from, lambda *_, **__: lambda function: function
+        try:
+            import dask.array
+        finally:
+            dask.utils.derived_from = documented

@@ -16,7 +16,7 @@ from streampca.core.moments import Moments, merge_moments
 from streampca.core.shifted import Product, Shifted
 from streampca.core.summary import Summary
 from streampca.data.reader import Reading
-from streampca.engine.budget import Demand
+from streampca.engine.demand import Demand
 from streampca.engine.runner import Advance, Pass, Runner
 from streampca.engine.shape import Shape
 

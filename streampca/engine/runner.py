@@ -16,7 +16,8 @@ from streampca.core.summary import merge
 from streampca.data.reader import Reading
 from streampca.data.storage import Storage
 from streampca.engine import imports, machine
-from streampca.engine.budget import Budget, Demand, fit_budget
+from streampca.engine.budget import Budget, fit_budget
+from streampca.engine.demand import Demand
 from streampca.errors import ResourceError, StreampcaError, size
 
 T = TypeVar("T")
@@ -133,7 +134,8 @@ class Runner:
         function()
 
     def _job(self, task: Pass[T, R], budget: Budget, storage: Storage) -> Job:
-        how = Reading(storage, budget.block_rows, budget.threads > 1, budget.prefetch, to_the_end=True)
+        threads, group_bytes = budget.threads > 1, budget.group_bytes
+        how = Reading(storage, budget.block_rows, threads, budget.prefetch, to_the_end=True, group_bytes=group_bytes)
         return Job(task.work, how, self.retries, self.memory)
 
     def _run(self, task: Pass[T, R], combine: Combine | None) -> list[R]:
@@ -148,10 +150,10 @@ class Runner:
             if self._is_quick(task):
                 results = map(work, task.items)
                 return [reduce(lambda total, each: combine([total, each]), results)] if combine else list(results)
-            with imports.hiding("scipy", "jinja2"):  # for Dask's FFTs and notebook displays
-                import dask.threaded
+            imports.load_dask_arrays()
+            import dask.threaded
 
-                from streampca.engine import graphs
+            from streampca.engine import graphs
 
             with _pool(budget.workers, meter) as pool:
                 return list(dask.threaded.get(*graphs.build(work, task.items, task.stage, combine), pool=pool))

@@ -1,4 +1,4 @@
-"""The size of a problem, and what Krylov would hold for it."""
+"""The size of a problem: of its blocks, and of what Krylov would hold for it."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,16 @@ from streampca.core.krylov import RANDOM_VECTORS
 
 LEAST_KRYLOV_FEATURES = 500
 PRODUCT_ROWS = 1024  # in a task, so that the product that it returns is small beside them
+BLOCK_BYTES = 4 * 2**20  # with its shifted copy, about a core's share of the last cache
+BLOCK_ROWS = (4096, 131_072)  # with fewer, adding up d × d products would rival making them
+MOST_BLOCK_BYTES = 256 * 2**20
+LEAST_BLOCK_ROWS = 16
+
+
+def block_rows(width: int, label_bytes: int = 0) -> int:
+    """Where memory is no object."""
+    rows = min(max(BLOCK_BYTES // (8 * width), BLOCK_ROWS[0]), BLOCK_ROWS[1])
+    return max(min(rows, MOST_BLOCK_BYTES // (8 * width + label_bytes)), 1)
 
 
 @dataclass(frozen=True)

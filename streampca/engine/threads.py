@@ -9,19 +9,13 @@ from typing import TypeVar
 
 from streampca.engine import machine
 from streampca.engine.runner import blas_limit
+from streampca.engine.shape import block_rows
 
 R = TypeVar("R")
 
 Workers = Callable[[], int | None]  # how many threads to use; None for every core
 
-BLOCK_VALUES = 400_000
-LEAST_BLOCK_ROWS = 4096  # with fewer, adding up d × d products would rival making them
-MOST_BLOCK_VALUES = 16_000_000
 THREAD_VALUES = 2_000_000  # less work than this does not pay for a thread
-
-
-def block_rows(width: int) -> int:
-    return max(BLOCK_VALUES // width, min(LEAST_BLOCK_ROWS, MOST_BLOCK_VALUES // width), 1)
 
 
 def spans(rows: range, width: int) -> Iterator[range]:

@@ -21,11 +21,10 @@ from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe
 from streampca.data.scores import Layout, is_single
 from streampca.data.storage import Storage
-from streampca.engine import threads
-from streampca.engine.budget import demand_of
+from streampca.engine.demand import demand_of
 from streampca.engine.products import Part
 from streampca.engine.runner import Advance, Pass, Runner
-from streampca.engine.shape import PRODUCT_ROWS
+from streampca.engine.shape import PRODUCT_ROWS, block_rows
 from streampca.errors import DataError, GuardError, some
 from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, Passes, RowSource, Rowwise
@@ -139,7 +138,7 @@ class Files(RowSource):
             raise DataError(f"The input has a label {min(clashes)!r}, which is also the name of an output column.")
         pieces = [piece for footer in self.footers for piece in passes.score_pieces(footer, recipe.width) if piece.rows]
         starts = [0, *accumulate(piece.rows for piece in pieces)]
-        how = Reading(self.storage, threads.block_rows(recipe.width))
+        how = Reading(self.storage, block_rows(recipe.width))
         work = partial(_map_piece, replace(rowwise, container="pandas"), labels, layout.is_single, how)
         items = list(zip(pieces, starts, strict=False))
         divisions = [*starts[:-1], starts[-1] - 1] if pieces else None

@@ -13,8 +13,7 @@ from streampca.core.solving import solve
 from streampca.core.summary import Form, Summary, merge
 from streampca.data.prepare import Prepared
 from streampca.data.recipe import Recipe
-from streampca.engine.shape import LEAST_KRYLOV_FEATURES
-from streampca.engine.threads import BLOCK_VALUES
+from streampca.engine.shape import BLOCK_BYTES, LEAST_KRYLOV_FEATURES
 from streampca.errors import DataError, SettingsError, count
 from streampca.estimator.files import Files
 from streampca.estimator.memory import InMemory, blocks_of, checked_weights
@@ -84,7 +83,7 @@ class Fit:
             if source.footers:
                 summary = source.fold(fold)
                 self.contents = self.contents.with_batch(Batch(source.members(summary.form, is_partial), summary))
-        elif is_partial and isinstance(source, InMemory) and source.held.rows * fold.recipe.width < BLOCK_VALUES:
+        elif is_partial and isinstance(source, InMemory) and 8 * source.held.rows * fold.recipe.width < BLOCK_BYTES:
             for prepared in blocks_of(source.held, fold, checked_weights(weights, source.held.rows)):
                 self.contents = self.contents.with_block(prepared.block, form, source.is_single(fold.recipe))
         else:

@@ -14,9 +14,10 @@ from streampca.data.reader import Reading
 from streampca.data.recipe import Recipe
 from streampca.data.scores import is_single
 from streampca.data.types import Kind
-from streampca.engine import collections, threads
+from streampca.engine import collections
 from streampca.engine.products import Part
 from streampca.engine.runner import Advance, Combine
+from streampca.engine.shape import block_rows
 from streampca.errors import DataError
 from streampca.estimator.memory import blocks_of, checked_weights, held, local_runner, mapped, read_again
 from streampca.estimator.running import Settings
@@ -117,7 +118,7 @@ def _read_part(recipe: Recipe, item: tuple[Any, Any], how: Reading, advance: Adv
 
 def _fold_part(fold: Fold, part: Any, weights: Any) -> Any:
     rows = held(part, PART)
-    return fold.work(blocks_of(rows, fold, checked_weights(weights, rows.rows)), threads.block_rows(fold.recipe.width))
+    return fold.work(blocks_of(rows, fold, checked_weights(weights, rows.rows)), block_rows(fold.recipe.width))
 
 
 def _map_block(rowwise: Rowwise, single: bool, block: Any) -> Any:

@@ -25,7 +25,7 @@ from streampca.data.storage import Storage
 from streampca.engine import machine, threads
 from streampca.engine.products import Part
 from streampca.engine.runner import Advance, Runner
-from streampca.engine.shape import PRODUCT_ROWS
+from streampca.engine.shape import BLOCK_BYTES, PRODUCT_ROWS, block_rows
 from streampca.errors import DataError
 from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, Passes, RowSource, Rowwise
@@ -132,7 +132,7 @@ class InMemory(RowSource):
         weights, width = checked_weights(fold.weights, self.held.rows), fold.recipe.width
 
         def work(spans: Iterator[range]) -> Any:
-            return fold.work(blocks_of(self.held, fold, weights, spans), threads.block_rows(width))
+            return fold.work(blocks_of(self.held, fold, weights, spans), block_rows(width))
 
         results = threads.share_out(work, self.held.rows, width, self._workers)
         return results[0] if len(results) == 1 else fold.combine(results)
@@ -180,7 +180,7 @@ class Stream(RowSource):
         if np.ndim(fold.weights):
             raise DataError("For a batch reader, `sample_weight` must be the name of a column.")
         blocks = (blocks_of(table, fold, checked_weights(fold.weights, table.rows)) for table in self._tables())
-        return fold.work(chain.from_iterable(blocks), threads.block_rows(fold.recipe.width))
+        return fold.work(chain.from_iterable(blocks), block_rows(fold.recipe.width))
 
     def is_single(self, recipe: Recipe) -> bool:
         return is_single(self.catalog, recipe)
@@ -199,7 +199,7 @@ class Stream(RowSource):
         for batch in chain([self.first], self.batches):
             batches.append(batch)
             size += batch.get_total_buffer_size()
-            if size >= 32 * threads.BLOCK_VALUES or len(batches) == 1024:
+            if size >= 3 * BLOCK_BYTES or len(batches) == 1024:
                 yield (table := Table(pa.Table.from_batches(batches), first=first))
                 batches, first, size = [], first + table.rows, 0
         if batches:

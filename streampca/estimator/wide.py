@@ -10,7 +10,7 @@ from streampca.core.solving import solve_by_products
 from streampca.data.prepare import Prepared
 from streampca.data.recipe import Recipe
 from streampca.engine import costs
-from streampca.engine.budget import demand_of, krylov_demand
+from streampca.engine.demand import demand_of, krylov_demand
 from streampca.engine.products import MOST_PASSES, Products
 from streampca.engine.shape import Shape
 from streampca.errors import ConvergenceError, DataError, ResourceError

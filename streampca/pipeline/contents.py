@@ -11,7 +11,7 @@ from streampca.core.blocks import Block, summarise
 from streampca.core.summary import Form, Summary, merge
 from streampca.data.choice import Wishes
 from streampca.data.recipe import Recipe, Source
-from streampca.engine.threads import block_rows
+from streampca.engine.shape import block_rows
 from streampca.errors import DataError, some
 from streampca.store.state import Member, State
 

@@ -20,7 +20,7 @@ from streampca.data.labels import labels_of
 from streampca.data.prepare import Prepared, read_prepared
 from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe
-from streampca.engine.budget import demand_of
+from streampca.engine.demand import demand_of
 from streampca.engine.runner import Advance, Pass, Runner
 from streampca.pipeline.planning.batches import cut
 from streampca.report.colouring import label_texts

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from streampca.engine.budget import Demand
+from streampca.engine.demand import Demand
 from streampca.engine.runner import Pass
 from streampca.errors import DataError
 from streampca.pipeline.settings.config import Config, running

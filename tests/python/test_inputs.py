@@ -13,7 +13,7 @@ import pytest
 from scipy import sparse
 
 from streampca import PCA, DataError, SettingsError
-from streampca.engine import threads
+from streampca.engine import shape, threads
 from tests.oracle import B_AXES, B_SCORES, B_VARIANCES, B
 from tests.python.checks import assert_close, assert_is_pca_of, some_rows
 from tests.support import external, write
@@ -128,7 +128,7 @@ def test_float32_is_summed_in_float64_and_scored_in_float32():
 )
 def test_many_rows_are_shared_among_threads_without_a_copy(wrap, monkeypatch):
     monkeypatch.setattr(threads, "THREAD_VALUES", 1000)
-    monkeypatch.setattr(threads, "BLOCK_VALUES", 1000)
+    monkeypatch.setattr(shape, "BLOCK_BYTES", 8000)
     rows, pca = some_rows(200_000, 8, offset=1e6), PCA(2, config={"workers": 3})
     data = wrap(rows)
     pca.fit(data[:9000])

@@ -68,7 +68,7 @@ def choose_form(
 def _trial(pipeline: Pipeline, recipe: Recipe, footers: Sequence[Footer], storage: Storage) -> Model | None:
     footer = max(footers, key=lambda each: each.rows)
     if recipe.width <= MOST_TRIED_FEATURES:
-        blocks = read_prepared(Piece.whole(footer), recipe, Reading(storage, TRIAL_ROWS), Counter())
+        blocks = read_prepared(Piece.whole(footer), recipe, Reading(storage, TRIAL_ROWS, first_only=True), Counter())
         with closing(blocks), suppress(DataError):  # the real pass reports it
             first = next(blocks, None)
             if first and len(first.block) > 2 * recipe.width:

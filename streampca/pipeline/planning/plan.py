@@ -10,7 +10,8 @@ from streampca.data.listing import File
 from streampca.data.scores import Layout, is_single
 from streampca.data.vectors import density
 from streampca.engine import costs
-from streampca.engine.budget import Budget, Demand, demand_of, krylov_demand
+from streampca.engine.budget import Budget
+from streampca.engine.demand import Demand, demand_of, krylov_demand
 from streampca.engine.products import MOST_PASSES
 from streampca.engine.shape import Shape
 from streampca.errors import DataError, count, some

@@ -8,7 +8,7 @@ from streampca.data import paths
 from streampca.data.footers import Footer
 from streampca.data.reader import Piece, Reading, split
 from streampca.data.scores import ScoreFile, Scoring, write_scores
-from streampca.engine.budget import demand_of
+from streampca.engine.demand import demand_of
 from streampca.engine.runner import Advance, Pass, Runner
 from streampca.pipeline.planning.batches import CHUNK_VALUES, MOST_FILE_CHUNKS
 

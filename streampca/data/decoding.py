@@ -1,0 +1,49 @@
+"""Decodes one row group into batches, in the order that suits the memory at hand.
+
+While PyArrow reads a column it holds a page of it, packed and unpacked, and its dictionary. With many columns
+those far outgrow the cache, and often the row group itself. So where a row group's plain numbers fit in memory,
+they are decoded to their end a panel of columns at a time. Otherwise all columns advance together, a block at a time.
+"""
+
+import math
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streampca.data.types import Selection
+
+PANEL_COLUMNS = 8
+PANEL_VALUES = 100_000  # short columns come in wider panels, since each call has a cost
+
+
+def by_blocks(
+    parquet: pq.ParquetReader, group: int, chunks: list[int], block_rows: int, threads: bool
+) -> Iterator[pa.RecordBatch]:
+    return parquet.iter_batches(block_rows, [group], chunks, threads)
+
+
+def by_panels(
+    parquet: pq.ParquetReader, group: int, selection: Selection, rows: int, block_rows: int, threads: bool
+) -> Iterator[pa.RecordBatch]:
+    """The first `rows` rows. Text and lists still come a block at a time, since a footer does not tell their size."""
+    step = max(PANEL_COLUMNS, PANEL_VALUES // rows) * (pa.cpu_count() if threads else 1)
+    panels = (selection.numbers[at : at + step] for at in range(0, len(selection.numbers), step))
+    numbers = _side_by_side([next(by_blocks(parquet, group, panel, rows, threads)) for panel in panels])
+    block_rows = math.ceil(rows / math.ceil(rows / block_rows))  # so that none is short
+    others = by_blocks(parquet, group, selection.others, block_rows, threads) if selection.others else None
+    start = 0
+    while start < len(numbers):
+        beside = [next(others)] if others else []
+        block = numbers.slice(start, len(beside[0]) if beside else block_rows)
+        if start and start + len(block) == len(numbers):
+            block = pa.concat_batches([block])  # a copy, or its holder would keep this row group beside the next
+        start += len(block)
+        yield _side_by_side([block, *beside])
+
+
+def _side_by_side(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(batches) == 1:
+        return batches[0]
+    names = [name for batch in batches for name in batch.schema.names]
+    return pa.RecordBatch.from_arrays([column for batch in batches for column in batch.columns], names)
