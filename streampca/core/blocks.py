@@ -1,5 +1,6 @@
 """From blocks of rows to one summary, in memory that does not depend on how many there are."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -8,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.core.factors import Array, centred_factor, compress
+from streampca.core.factors import Array, centred_factor, compress, stacked
 from streampca.core.moments import add_exactly
-from streampca.core.scatter import FactorScatter, GramScatter, SingleScatter
+from streampca.core.scatter import LEAST_SHAPE, FactorScatter, GramScatter, SingleScatter
 from streampca.core.summary import Form, Summary, merge
 
 SAMPLE_ROWS = 32
@@ -58,7 +59,9 @@ def summarise(blocks: Iterable[Block], width: int, form: Form, block_rows: int =
     """Folds the blocks, first joining those much shorter than `block_rows`."""
     scatter = {"gram32": SingleScatter, "gram": GramScatter, "tsqr": FactorScatter}[form]()
     pending = [Summary.empty(width)]
-    for block in joined((part for each in blocks for part in each.dense(block_rows)), block_rows // 2):
+    long_enough = math.ceil(LEAST_SHAPE * width) if form == "tsqr" and 2 * width <= block_rows else 0
+    dense = (part for each in blocks for part in each.dense(block_rows))
+    for block in joined(dense, max(block_rows // 2, long_enough)):
         pending.append(_summarise_block(block, scatter))
         waiting = sum(part.matrix.nbytes for part in pending[1:])
         # Merging a stack of few, wide rows would only copy it.
@@ -74,7 +77,7 @@ def _drained(summary: Summary, scatter: GramScatter) -> Summary:
         return summary
     gaps = len(summary.gaps)
     if isinstance(scatter, FactorScatter):
-        return replace(summary, matrix=compress(np.vstack([summary.matrix, np.pad(held, [(0, 0), (0, gaps)])])))
+        return replace(summary, matrix=stacked([summary.matrix, np.pad(held, [(0, 0), (0, gaps)])]))
     held = np.pad(held, (0, gaps)) if gaps else held
     if len(summary.matrix):
         held += summary.gram()
@@ -99,13 +102,13 @@ def _concatenate(blocks: list[Block]) -> Block:
         return blocks[0]
     weights = [block.weights for block in blocks if block.weights is not None]
     return Block(
-        _stacked([block.values for block in blocks]),
+        _one_matrix([block.values for block in blocks]),
         np.concatenate(weights) if weights else None,
         sum((block.tally for block in blocks), Counter()),
     )
 
 
-def _stacked(parts: list[Any]) -> Any:
+def _one_matrix(parts: list[Any]) -> Any:
     if all(isinstance(part, np.ndarray) for part in parts):
         return np.concatenate(parts)
     from scipy import sparse

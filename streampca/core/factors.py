@@ -1,11 +1,14 @@
 """Factors of a scatter matrix: any F with FᵀF = G. They keep the digits that forming G loses."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
 PANEL_VALUES = 100_000  # a QR of about this many values stays in the core's own cache
+TRIANGLE_WIDTH = 160
 TINY_VALUES = 100_000  # below this, importing SciPy would cost more than the QRs of a run
 
 
@@ -43,6 +46,26 @@ def compress(rows: Array) -> Array:
     return factor
 
 
+def stacked(factors: Sequence[Array]) -> Array:
+    """The factor of all their rows. Where some are triangles, it does no work on their zeros."""
+    factors = [each for each in factors if len(each)] or factors[:1]
+    width = factors[0].shape[1]
+    if len(factors) == 1 or width < TRIANGLE_WIDTH or all(len(each) != width for each in factors):
+        return compress(np.vstack(factors))
+    from scipy.linalg.lapack import dtpqrt
+
+    shapes = [(is_triangle(each), each) for each in factors]
+    shapes.sort(key=lambda shape: not shape[0])
+    total = np.array(shapes.pop(0)[1], order="F") if shapes[0][0] else np.zeros((width, width), order="F")
+    for has_zeros, each in shapes:
+        total = dtpqrt(width * has_zeros, min(width, 48), total, each, overwrite_a=True)[0]
+    return total
+
+
+def is_triangle(matrix: Array) -> bool:
+    return matrix.shape[0] == matrix.shape[1] and not np.tril(matrix, -1).any()
+
+
 def cholesky_factor(gram: Array) -> Array:
     """A factor of a Gram matrix that may be singular, accurate on each column's own scale."""
     from scipy.linalg.lapack import dpstrf
@@ -59,3 +82,10 @@ def eigen_factor(gram: Array) -> Array:
     norms = np.sqrt(np.diag(gram))
     values, axes = np.linalg.eigh(gram / norms / norms[:, None])
     return (axes * np.sqrt(np.maximum(values, 0))).T[::-1] * norms
+
+
+def unit_diagonal(matrix: Array, squares: Array) -> Array:
+    gains = np.where(squares > 0, squares, np.inf) ** -0.5
+    scaled = matrix * gains
+    scaled *= gains[:, None]
+    return scaled

@@ -1,15 +1,22 @@
 """Three ways to add up the centred products of blocks, from the fastest to the most accurate."""
 
+from contextlib import suppress
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.core.factors import Array, compress
-from streampca.core.spectrum import EPSILON, GRAM_ERROR, TOLERANCE
+from streampca.core.factors import Array, stacked, unit_diagonal
+from streampca.core.spectrum import GRAM_ERROR, TOLERANCE
+from streampca.core.turning import NULL_ROUNDINGS, Turn, rounding
 
 PROBE_ROWS = 1024  # a BLAS sums a few hundred rows at a time, and the rounding is in those sums
 BETWEEN_SUMS = 1e-7  # and this much more in adding those up
 UNBIASED = 4e-7  # the most that rounding at random leaves in a column's sum of squares
-BASIS_ROWS = 6  # per column: enough to find axes in which the other rows are well-conditioned
+LEAST_SHAPE = 1.3  # rows per column, for a block to show axes in which other rows are well-conditioned
+ROUNDS = 3  # of learning a turn
+MARGIN = 16.0
+USUAL_EIGENVALUE = 0.05  # the least of a turned sum with a unit diagonal
 LEAST_WORK = 1_000_000  # rows × columns², below which a QR is as quick
 
 
@@ -22,7 +29,7 @@ class GramScatter:
         self.sum: Array | None = None
 
     def absorb(self, centred: Array, residual: Array) -> bool:
-        """Takes in FᵀF − rrᵀ, or declines. It may overwrite F."""
+        """Takes in FᵀF − rrᵀ, or declines."""
         self._add(_gram(centred, residual))
         return True
 
@@ -50,7 +57,7 @@ class SingleScatter(GramScatter):
 
     def absorb_single(self, shifted: NDArray[np.float32], residual: Array) -> bool:
         """Declines if float32 has too little range for it, or if the correction would cancel."""
-        gram = shifted.T @ shifted
+        gram = _cross(shifted)
         squares = np.diag(gram)
         if not ((squares < 1e35) & (2 * residual**2 <= squares)).all() or shifted[:, squares < 1e-25].any():
             return False
@@ -58,7 +65,7 @@ class SingleScatter(GramScatter):
             self.bias = 1.1 * bias
             self._probe(shifted, gram)
         elif not self.noise:
-            self._probe(first := shifted[:PROBE_ROWS], first.T @ first)
+            self._probe(first := shifted[:PROBE_ROWS], _cross(first))
         self._add(gram)
         self.residuals.append(residual)
         return True
@@ -71,92 +78,112 @@ class SingleScatter(GramScatter):
 
     def _probe(self, rows: NDArray[np.float32], gram: NDArray[np.float32]) -> None:
         double = rows.astype(np.float64)
-        exact = double.T @ double
-        self.noise = max(self.noise, BETWEEN_SUMS + _spectral_norm(_unit_diagonal(gram - exact, np.diag(exact))))
+        exact = _cross(double)
+        self.noise = max(self.noise, BETWEEN_SUMS + _spectral_norm(unit_diagonal(gram - exact, np.diag(exact))))
 
 
 class FactorScatter(GramScatter):
     """A QR factor at the speed of matrix products.
 
-    A Gram matrix is as good as a QR where the columns are far from dependent. If they are not, an orthogonal
-    rotation, which loses nothing, makes them so. Each block is checked, and declined if neither holds.
+    A Gram matrix is as good as a QR where the columns are far from dependent. If they are not, a turn makes
+    them so. The sum is checked, and a block is declined if neither holds.
     """
 
     def __init__(self, may_turn: bool = True) -> None:
         super().__init__()
         self.may_turn = may_turn
-        self.scales: Array = np.ones(1)
-        self.rotation: Array | None = None
+        self.turn: Turn | None = None
+        self.vouched: Array | float = -1.0  # the sum stays well-conditioned while its diagonal is at most this
+        self.margin = MARGIN
         self.factors: list[Array] = []
         self.failures = self.rest = 0
 
     def absorb(self, centred: Array, residual: Array) -> bool:
         length, width = centred.shape
+        is_long = length >= LEAST_SHAPE * width and length * width**2 >= LEAST_WORK
         self.rest -= 1
-        if length < 2 * width or length * width**2 < LEAST_WORK or self.rest >= 0:
+        if self.rest >= 0 or (self.sum is None and not is_long):
             return False
-        if self._try(centred, residual):
+        if self._take(gram := self._products(centred, residual)):
             return True
+        if not is_long:
+            return False
         self._close()
-        if self.may_turn and self._turn(centred, residual) and self._try(centred, residual):
-            return True
+        if self.turn and self.may_turn:  # the rows have changed, so it is learnt afresh
+            self.turn = None
+            gram = self._products(centred, residual)
+        with suppress(np.linalg.LinAlgError):
+            for _ in range(ROUNDS if self.may_turn and np.isfinite(gram).all() else 0):
+                self.turn, self.margin = Turn.learn(gram, self.turn), MARGIN
+                if self._take(gram := self._products(centred, residual)):
+                    return True
         self.failures, self.rest = self.failures + 1, 2**self.failures - 1
         return False
 
     def drain(self) -> Array | None:
         self._close()
         factors, self.factors = self.factors, []
-        return np.vstack(factors) if factors else None
+        return stacked(factors) if factors else None
 
-    def _try(self, centred: Array, residual: Array) -> bool:
-        if self.rotation is not None:
-            centred = ((self.rotation / self.scales) @ centred.T).T
-            residual = np.full(len(centred), residual.any() / np.sqrt(len(centred))) @ centred
-        gram = _gram(centred, residual, overwrite=self.rotation is not None)
-        if self.sum is not None:
-            gram += self.sum
-        squares = np.diag(gram) + self._floor(gram, 1000)
-        checked = _unit_diagonal(gram, squares)
-        np.fill_diagonal(checked, 1 - GRAM_ERROR * len(gram) / TOLERANCE)
-        try:
-            if not np.isfinite(np.diag(np.linalg.cholesky(checked)) + squares).all():
-                return False
-        except np.linalg.LinAlgError:
-            return False
-        self.sum = gram
+    def _products(self, centred: Array, residual: Array) -> Array:
+        if not self.turn:
+            return _gram(centred, residual)
+        turned = self.turn.apply(centred)
+        return _gram(turned, np.full(len(turned), residual.any() / np.sqrt(len(turned))) @ turned)
+
+    def _take(self, gram: Array) -> bool:
+        """Rows can only lengthen each direction, so one check with a margin serves until the columns outgrow it."""
+        squares = self._floored(np.diag(gram) + (0 if self.sum is None else np.diag(self.sum)), NULL_ROUNDINGS)
+        if not (squares <= self.vouched).all():
+            total = gram if self.sum is None else gram + self.sum
+            least = GRAM_ERROR * len(gram) / TOLERANCE
+            self.margin = max(min(self.margin, USUAL_EIGENVALUE / least), 1)
+            if not _exceeds(total, squares, least * self.margin):
+                if self.margin == 1 or not _exceeds(total, squares, least):
+                    return False
+                self.margin = 1
+            self.vouched = self.margin * squares
+        self._add(gram)
         return True
 
-    def _floor(self, gram: Array, roundings: float) -> float:
-        """After a rotation, a direction of no variance holds only its rounding."""
-        return 0.0 if self.rotation is None else (roundings * EPSILON) ** 2 * float(np.trace(gram)) / len(gram)
-
-    def _turn(self, centred: Array, residual: Array) -> bool:
-        length, width = centred.shape
-        sample = centred[:: max(1, length // (BASIS_ROWS * width))]
-        norms = np.sqrt(np.einsum("ij,ij->j", centred, centred))
-        if not np.isfinite(norms).all():
-            return False
-        live, self.scales, self.rotation = norms > 0, np.where(norms > 0, norms, 1), np.eye(width)
-        factor = compress((sample - sample.mean(axis=0) * residual.any())[:, live] / norms[live])
-        self.rotation[np.ix_(live, live)] = np.linalg.svd(factor)[2]
-        return True
+    def _floored(self, squares: Array, roundings: float) -> Array:
+        """A direction of no variance holds only its rounding, which need not be independent of another's."""
+        if not self.turn or not self.turn.is_null.any():
+            return squares
+        return squares + self.turn.is_null * rounding(squares[self.turn.scales > 0], roundings)
 
     def _close(self) -> None:
+        self.vouched = -1.0
         if (gram := super().drain()) is None:
             return
-        live = np.diag(gram) > 0
-        squares = np.diag(gram) + live * self._floor(gram, 0.5)
-        unit = _unit_diagonal(gram, squares)
+        squares = self._floored(np.diag(gram), 0.5) * (np.diag(gram) > 0)
+        unit = unit_diagonal(gram, squares)
         np.fill_diagonal(unit, 1)
-        factor = np.linalg.cholesky(unit).T[live] * np.sqrt(np.maximum(squares, 0))
-        self.factors.append(factor if self.rotation is None else factor @ self.rotation * self.scales)
+        factor = np.linalg.cholesky(unit).T * np.sqrt(np.maximum(squares, 0))
+        self.factors = [stacked([*self.factors, self.turn.undo(factor) if self.turn else factor])]
 
 
-def _gram(centred: Array, residual: Array, overwrite: bool = True) -> Array:
-    gram = centred.T @ centred
+def _exceeds(gram: Array, squares: Array, least: float) -> bool:
+    """Whether every eigenvalue is above `least`, with `squares` as the diagonal and then scaled to 1."""
+    unit = unit_diagonal(gram, squares)
+    np.fill_diagonal(unit, 1 - least)
+    try:
+        return bool(np.isfinite(np.diag(np.linalg.cholesky(unit)) + squares).all())
+    except np.linalg.LinAlgError:
+        return False
+
+
+def _cross(rows: NDArray[Any]) -> NDArray[Any]:
+    """NumPy mirrors half of RᵀR down its columns, which is slow where their stride is a multiple of 1 kB."""
+    width = rows.shape[1]
+    padded = np.empty((width, width + 16 * (width * rows.itemsize % 1024 == 0)), rows.dtype)
+    return np.matmul(rows.T, rows, out=padded[:, :width])
+
+
+def _gram(centred: Array, residual: Array) -> Array:
+    gram = _cross(centred)
     if (2 * residual**2 > np.diag(gram)).any():  # the shift misled, and correcting would cancel
-        centred = np.subtract(centred, residual / np.sqrt(len(centred)), out=centred if overwrite else None)
-        return centred.T @ centred
+        return _cross(centred - residual / np.sqrt(len(centred)))
     step = max(1, 65_536 // len(gram))
     for start in range(0, len(gram) * residual.any(), step):
         gram[start : start + step] -= np.outer(residual[start : start + step], residual)
@@ -168,13 +195,6 @@ def _bias(rows: NDArray[np.float32], squares: NDArray[np.float32]) -> float:
     watched = np.argsort(squares)[[-1, -2 % len(squares), len(squares) // 2]]
     exact = np.array([np.square(rows[:, column], dtype=np.float64).sum() for column in watched])
     return float((np.abs(squares[watched] - exact) / np.where(exact > 0, exact, 1)).max())
-
-
-def _unit_diagonal(matrix: Array, squares: Array) -> Array:
-    gains = np.where(squares > 0, squares, np.inf) ** -0.5
-    scaled = matrix * gains
-    scaled *= gains[:, None]
-    return scaled
 
 
 def _spectral_norm(matrix: Array) -> float:

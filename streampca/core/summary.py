@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.core.factors import Array, centred_factor, compress
+from streampca.core.factors import Array, centred_factor, stacked
 from streampca.core.moments import Moments, add_exactly
 
 Form = Literal["gram32", "gram", "tsqr"]  # gram32 is a way to make a Gram matrix: by float32 products
@@ -108,8 +108,8 @@ def merge(summaries: Sequence[Summary]) -> Summary:
     between = centred_factor(observed * (offsets - mean), weights)
 
     grams = [part.matrix for part in within if part.form == "gram"]
-    stack = np.vstack([part.matrix for part in within if part.form == "tsqr"] + [between])
-    matrix = stack.T @ stack if grams else compress(stack)
+    factors = [part.matrix for part in within if part.form == "tsqr"] + [between]
+    matrix = (stack := np.vstack(factors)).T @ stack if grams else stacked(factors)
     for gram in grams:
         matrix += gram
     return Summary(

@@ -15,7 +15,7 @@ LEAST_BLOCK_ROWS = 16
 
 def block_rows(width: int, label_bytes: int = 0) -> int:
     """Where memory is no object."""
-    rows = min(max(BLOCK_BYTES // (8 * width), BLOCK_ROWS[0]), BLOCK_ROWS[1])
+    rows = min(max(BLOCK_BYTES // (8 * width), BLOCK_ROWS[0], 2 * width), BLOCK_ROWS[1])
     return max(min(rows, MOST_BLOCK_BYTES // (8 * width + label_bytes)), 1)
 
 

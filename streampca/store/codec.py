@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streampca.core.factors import is_triangle
 from streampca.core.model import Model
 from streampca.core.summary import Summary
 
@@ -47,9 +48,7 @@ def decode_table(content: bytes) -> pa.Table:
 
 def write_summary(summary: Summary, sink: BinaryIO) -> None:
     matrix = summary.matrix
-    is_square = matrix.shape[0] == matrix.shape[1]
-    is_triangle = is_square and (summary.form == "gram" or not np.tril(matrix, -1).any())
-    packed = matrix[_upper(len(matrix))] if is_triangle else matrix
+    packed = matrix[_upper(len(matrix))] if summary.form == "gram" or is_triangle(matrix) else matrix
     _write(_values(summary) | {"matrix": packed, "gaps": summary.gaps.tolist(), "tally": dict(summary.tally)}, sink)
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from streampca.core import blocks
+from streampca.core import blocks, factors, turning
 from streampca.core.blocks import Block, summarise
 from streampca.core.model import Options
 from streampca.core.solving import solve
+from streampca.core.summary import merge
 from tests.oracle import assert_exact, awkward, pca, with_spectrum
 
 
@@ -32,6 +33,14 @@ def troubled(rng, x):
     return x
 
 
+@pytest.fixture(params=["one panel", "many"])
+def panels(request, monkeypatch):
+    if request.param == "many":
+        monkeypatch.setattr(turning, "PANEL", 7)
+        monkeypatch.setattr(factors, "TRIANGLE_WIDTH", 1)
+
+
+@pytest.mark.usefixtures("panels")
 @pytest.mark.parametrize("seed", range(4))
 def test_a_factor_of_long_blocks_is_as_good_as_an_svd(seed):
     rng = np.random.default_rng(seed)
@@ -45,6 +54,7 @@ def test_a_factor_of_long_blocks_is_as_good_as_an_svd(seed):
         assert_exact(model.variances, model.axes, pca(x, weights=weights, scale=scale))
 
 
+@pytest.mark.usefixtures("panels")
 def test_ill_conditioned_and_dependent_columns_need_no_slow_qr(monkeypatch):
     x = awkward(np.random.default_rng(0), 20_000, 30, condition=1e10)
     x[:, 0], x[:, 1], x[:, 2] = x[:, 3] + x[:, 4], x[:, 5], 7
@@ -53,6 +63,23 @@ def test_ill_conditioned_and_dependent_columns_need_no_slow_qr(monkeypatch):
     assert_exact(model.variances, model.axes, pca(x))
     assert model.variances[-3:].tolist() == [0, 0, 0]
     assert model.sdev[2] == 0
+
+
+def test_hundreds_of_ill_conditioned_columns_in_several_chunks(monkeypatch):
+    x = awkward(np.random.default_rng(0), 4200, 300, condition=1e9, scales=4)
+    x[:, 290], x[:, 150] = x[:, 1] - x[:, 200], 3
+    monkeypatch.setattr(blocks, "centred_factor", None)  # a short last block needs none either
+    model = solve(merge([summary_of(part, "tsqr", step=650) for part in np.split(x, 3)]), Options("all"))
+    assert_exact(model.variances, model.axes, pca(x))
+    assert model.variances[-2:].tolist() == [0, 0]
+
+
+@pytest.mark.usefixtures("panels")
+def test_a_column_that_starts_constant_keeps_its_own_scale():
+    rng = np.random.default_rng(0)
+    x = awkward(rng, 8000, 30, condition=1e9)
+    x[:, 4] = 1e-20 * rng.standard_normal(8000) * (np.arange(8000) >= 2000)
+    assert solve(summary_of(x, "tsqr"), Options(2)).sdev[4] == pytest.approx(x[:, 4].std(ddof=1), rel=1e-12, abs=0)
 
 
 @pytest.mark.parametrize("kind", ["smooth", "offset", "ratings", "binary", "tenths", "steep", "tiny", "huge"])
