@@ -73,7 +73,7 @@ def drawn():
     first = int(os.environ.get("BENCH_SEED", 300))
     for seed in range(first, first + 10):
         draw = random.Random(seed)
-        columns, files = round(8 * 375 ** draw.random()), draw.choice([1, 3, 12, 60])
+        columns, files = round(8 * 375 ** draw.random()), draw.choice([1, 3, 12, 60, 600])
         rows = max(draw.choice([30, 100, 200]) * 10**6 // columns // files, 100)
         dtype = draw.choice(["float64", "float32", "int8", "int16", "int64"])
         writing = {

@@ -1,15 +1,31 @@
 """(rows − centre) · projection, by the cheapest arithmetic that loses nothing the scores could show."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streampca.core.factors import Array
+from streampca.errors import DataError
 
 # How many times a score's own spread the terms of its sum may reach, before their rounding would show.
 DOUBLE_REACH, SINGLE_REACH = 1000, 5
 SINGLE_RANGE = 1e15
+
+
+@contextmanager
+def within_range(rows: str) -> Iterator[None]:
+    """Refuses a result that would be written as infinity, or as the NaN of two that meet."""
+    try:
+        with np.errstate(over="raise"):
+            yield
+    except FloatingPointError as error:
+        raise DataError(
+            f"Some values of {rows} are so large that what the model makes of them overflows. If they mark missing "
+            "data, as -3.4e38 often does, replace them with nulls; otherwise divide the features by a constant."
+        ) from error
 
 
 class Projector:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from streampca.data.types import Selection
 
 PANEL_COLUMNS = 8
-PANEL_VALUES = 100_000  # short columns come in wider panels, since each call has a cost
+PANEL_VALUES, WIDEST_PANEL = 100_000, 32  # short columns come in wider panels, since each call has a cost
 
 
 def by_blocks(
@@ -27,7 +27,7 @@ def by_panels(
     parquet: pq.ParquetReader, group: int, selection: Selection, rows: int, block_rows: int, threads: bool
 ) -> Iterator[pa.RecordBatch]:
     """The first `rows` rows. Text and lists still come a block at a time, since a footer does not tell their size."""
-    step = max(PANEL_COLUMNS, PANEL_VALUES // rows) * (pa.cpu_count() if threads else 1)
+    step = min(max(PANEL_COLUMNS, PANEL_VALUES // rows), WIDEST_PANEL) * (pa.cpu_count() if threads else 1)
     panels = (selection.numbers[at : at + step] for at in range(0, len(selection.numbers), step))
     numbers = _side_by_side([next(by_blocks(parquet, group, panel, rows, threads)) for panel in panels])
     block_rows = math.ceil(rows / math.ceil(rows / block_rows))  # so that none is short
@@ -45,5 +45,7 @@ def by_panels(
 def _side_by_side(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     if len(batches) == 1:
         return batches[0]
+    # As the fields of structs, the columns need no Python object each.
+    structs = pa.table([batch.to_struct_array() for batch in batches], [""] * len(batches))
     names = [name for batch in batches for name in batch.schema.names]
-    return pa.RecordBatch.from_arrays([column for batch in batches for column in batch.columns], names)
+    return structs.flatten().rename_columns(names).to_batches()[0]

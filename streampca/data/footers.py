@@ -15,6 +15,8 @@ from streampca.data.types import Schema, pandas_index
 from streampca.errors import DataError, StreampcaError
 
 FIRST_GUESS = 16 * 2**10
+WORTH_THREADS = range(16 * 2**10, 2 * 2**20)  # a footer's bytes: slow to parse, and small enough to hold several
+MOST_THREADS = 4
 # Spark's INT96 times overflow as nanoseconds outside the years 1677 to 2262.
 READING: dict[str, Any] = {
     "coerce_int96_timestamp_unit": "us",
@@ -81,7 +83,10 @@ def read_footers(files: Sequence[File], storage: Storage) -> dict[str, Footer]:
             {column: _spark_counts(groups, shared[key].chunks[column]) for column in shared[key].spark_vectors},
         )
 
-    return {footer.file.real: footer for footer in for_each(read, list(files), lambda file: file.path)}
+    found = [read(file) for file in files[:1]]
+    threads = min(pa.cpu_count(), MOST_THREADS) if found and found[0].length in WORTH_THREADS else 1
+    found += for_each(read, list(files[1:]), lambda file: file.path, threads)
+    return {footer.file.real: footer for footer in found}
 
 
 def _spark_counts(groups: Sequence[pq.RowGroupMetaData], chunks: Sequence[int]) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from streampca.data.storage import Storage
 
 LOCAL_BUFFER = 64 * 2**10  # per column; without one, PyArrow holds a whole row group
 REMOTE_BUFFER = 2 * 2**20
+MOST_JOINED_COLUMNS = 48  # with more, joining two blocks costs more than preparing each
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +148,7 @@ def _decode(
 
 
 def short_runs(blocks: Iterable[Rows], names: Collection[str], least: int) -> Iterator[list[Rows]]:
-    """Neighbours of one kind, until they have `least` rows. Small files are far cheaper to prepare together."""
+    """Neighbours of one kind, until they have `least` rows. Small files are cheaper to prepare together."""
     run: list[Rows] = []
     held, names = 0, tuple(names)
     for rows in blocks:
@@ -157,7 +158,8 @@ def short_runs(blocks: Iterable[Rows], names: Collection[str], least: int) -> It
             run, held = [], 0
         run.append(rows)
         held += len(rows)
-        if held >= least or footer.schema.counter in names or footer.schema.select(names).others:
+        is_plain = footer.schema.counter not in names and not footer.schema.select(names).others
+        if held >= least or not is_plain or len(names) > MOST_JOINED_COLUMNS:
             yield run
             run, held = [], 0
     if run:

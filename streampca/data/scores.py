@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streampca.core.projecting import within_range
 from streampca.data import partitions, paths, types
 from streampca.data.catalog import Catalog
 from streampca.data.converters import Converter
@@ -161,7 +162,8 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]
 
 
 def _converted(scoring: Scoring, prepared: Prepared) -> list[pa.Array]:
-    columns = scoring.converter.columns(prepared.block.values, prepared.has_gaps, scoring.layout.is_single)
+    with within_range(prepared.rows.footer.file.path):
+        columns = scoring.converter.columns(prepared.block.values, prepared.has_gaps, scoring.layout.is_single)
     if prepared.kept is None or not scoring.every_row:
         return columns
     places = pa.array(np.cumsum(prepared.kept) - 1, mask=~prepared.kept)

@@ -90,11 +90,12 @@ class _Remembering(Storage):
         return self.systems[protocol]
 
 
-def for_each(function: Callable[[T], R], items: list[T], path: Callable[[T], str]) -> list[R]:
-    """Maps a small read over files: concurrently, if they are remote and so mostly waiting."""
-    if not any(paths.protocol(path(item)) for item in items):
+def for_each(function: Callable[[T], R], items: list[T], path: Callable[[T], str], local_threads: int = 1) -> list[R]:
+    """Maps a small read over files: many at once, if they are remote and so mostly waiting."""
+    threads = CONCURRENT_REQUESTS if any(paths.protocol(path(item)) for item in items) else local_threads
+    if threads == 1:
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(CONCURRENT_REQUESTS)
+    pool = ThreadPoolExecutor(threads)
     try:
         return list(pool.map(function, items))
     finally:

@@ -8,7 +8,7 @@ from typing import cast
 from streampca.core.solving import is_iterated
 from streampca.engine.budget import Budget
 from streampca.engine.demand import Demand
-from streampca.engine.shape import Shape
+from streampca.engine.shape import MOST_PASSES, Shape
 from streampca.errors import ResourceError
 
 # Seconds on one core. Only their ratios matter, and those vary less between machines than the methods do.
@@ -29,7 +29,7 @@ TRIFLE = 0.2  # seconds
 class Verdict:
     is_krylov: bool
     reason: str
-    most_passes: int = 2**31  # after which a summary would have been quicker
+    most_passes: int = MOST_PASSES  # or fewer, after which a summary would have been quicker
 
 
 def compare(
@@ -56,7 +56,7 @@ def compare(
             if by_summary <= by_krylov * (REFITS if is_kept_current else SUMMARY_BONUS) + TRIFLE:
                 return Verdict(False, "Krylov would save too little")
             reason = f"it is expected to be {by_summary / by_krylov:.1f} times as fast as a summary"
-            return Verdict(True, reason, math.ceil(max(by_summary / each, 2 * passes)))
+            return Verdict(True, reason, min(math.ceil(max(by_summary / each, 2 * passes)), MOST_PASSES))
     return Verdict(False, "whether Krylov would pay depends on the workers' memory")
 
 

@@ -4,12 +4,14 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+LARGEST_REUSED = 31 * 2**20
 
 
 def cores() -> int:
@@ -28,6 +30,12 @@ def memory() -> int:
 
 def resident() -> int:
     return psutil.Process().memory_info().rss
+
+
+@cache
+def reuse_freed_blocks() -> None:
+    """glibc hands freed memory back, to fault it in again for the next block, until it has seen a larger one freed."""
+    bytes(LARGEST_REUSED)
 
 
 def _groups(controller: str) -> Iterator[Path]:

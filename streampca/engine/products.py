@@ -11,19 +11,19 @@ from typing import Any
 
 from streampca.core.blocks import Block, joined
 from streampca.core.factors import Array
-from streampca.core.krylov import Limits, Multiply
+from streampca.core.krylov import Limits
+from streampca.core.model import Model, Options
 from streampca.core.moments import Moments, merge_moments
 from streampca.core.shifted import Product, Shifted
+from streampca.core.solving import solve_by_products
 from streampca.core.summary import Summary
 from streampca.data.reader import Reading
 from streampca.engine.demand import Demand
 from streampca.engine.runner import Advance, Pass, Runner
-from streampca.engine.shape import Shape
+from streampca.engine.shape import MOST_PASSES, Shape
 
 Read = Callable[[Any, Reading, Advance], Iterable[Block | Summary]]  # a summary stands for rows that cannot be read
 Held = Shifted | Summary
-
-MOST_PASSES = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,8 @@ class Products:
         """Of all the rows; and the tally of the new ones, with their number as `rows`."""
         return self.runner.fold(self.template, _merge_measures)
 
-    def multiplier(self, moments: Moments) -> Multiply:
+    def solve(self, moments: Moments, options: Options, most_passes: int, start: Array | None = None) -> Model:
+        """Raises ConvergenceError after `most_passes`. `start` holds axes near the answer."""
         numbers = count(1)
 
         def multiply(vectors: Array, single: bool) -> Array:
@@ -72,7 +73,7 @@ class Products:
             work = partial(_multiply, self.rows, vectors, moments)
             return self.runner.fold(replace(self.template, stage=f"pass {next(numbers)}", work=work), _add)
 
-        return multiply
+        return solve_by_products(moments, options, multiply, replace(self.limits, passes=most_passes), start)
 
 
 @dataclass

@@ -59,6 +59,7 @@ class Job:
 
     def run(self, item: Any, advance: Advance) -> Any:
         """Tries again after a failure of the storage that may pass, and after no other."""
+        machine.reuse_freed_blocks()
         counted = attempt = 0
 
         def counting(rows: int) -> None:

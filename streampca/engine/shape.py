@@ -6,7 +6,9 @@ from streampca.core.choosing import Components
 from streampca.core.krylov import RANDOM_VECTORS
 
 LEAST_KRYLOV_FEATURES = 500
+MOST_PASSES = 500
 PRODUCT_ROWS = 1024  # in a task, so that the product that it returns is small beside them
+SINGLE_WORK, SINGLE_FEATURES = 4e9, 64  # rows × features², and features, for float32 products to be worth their risk
 BLOCK_BYTES = 4 * 2**20  # with its shifted copy, about a core's share of the last cache
 BLOCK_ROWS = (4096, 131_072)  # with fewer, adding up d × d products would rival making them
 MOST_BLOCK_BYTES = 256 * 2**20
@@ -40,6 +42,15 @@ class Shape:
     @property
     def is_counted(self) -> bool:
         return isinstance(self.components, int)
+
+    @property
+    def wants_few(self) -> bool:
+        """Then the retained variances are seldom tiny beside the features' own."""
+        return self.is_counted and 8 * self.wanted <= self.width
+
+    @property
+    def single_pays(self) -> bool:
+        return self.single and self.width >= SINGLE_FEATURES and self.rows * self.width**2 >= SINGLE_WORK
 
     @property
     def may_iterate(self) -> bool:

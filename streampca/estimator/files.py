@@ -29,7 +29,7 @@ from streampca.errors import DataError, GuardError, some
 from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, Passes, RowSource, Rowwise
 from streampca.pipeline.contents import Contents
-from streampca.pipeline.planning import batches, forgetting
+from streampca.pipeline.planning import batches, forgetting, rewrites
 from streampca.pipeline.planning.request import Request
 from streampca.pipeline.scoring import passes
 from streampca.pipeline.settings.config import Config, running
@@ -82,13 +82,10 @@ class Files(RowSource):
         return Files(footers, self.config, replace(self.listing, skipped=skipped))
 
     def _refuse_rewrites(self, new: list[Footer], members: list[Member]) -> None:
-        places = {member.file.real for member in members}
-        doubts = [f"{footer.file.path} has changed" for footer in new if footer.file.real in places]
-        copies = {(footer.digest, footer.file.size): footer.file for footer in new if footer.rows}
-        copied = {member.file: copy for member in members if (copy := copies.get((member.digest, member.file.size)))}
-        present = locate(copied, self.storage)
-        doubts += [f"{old.path} has moved to {new.path}" for old, new in copied.items() if old.real not in present]
-        if doubts:
+        copies = rewrites.copies_of(members, new)
+        present = locate((doubt.members[0].file for doubt in copies), self.storage)
+        moved = [doubt for doubt in copies if doubt.members[0].file.real not in present]
+        if doubts := [doubt.reason for doubt in rewrites.changes_to(members, new) + moved]:
             remedy = (
                 "The model still counts the old rows. If these are the same rows, rewritten, `fit` again; if they are "
                 "new rows, give `partial_fit` the table itself, from pyarrow.parquet.read_table."

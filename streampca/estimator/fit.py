@@ -13,7 +13,7 @@ from streampca.core.solving import solve
 from streampca.core.summary import Form, Summary, merge
 from streampca.data.prepare import Prepared
 from streampca.data.recipe import Recipe
-from streampca.engine.shape import BLOCK_BYTES, LEAST_KRYLOV_FEATURES
+from streampca.engine.shape import BLOCK_BYTES, LEAST_KRYLOV_FEATURES, Shape
 from streampca.errors import DataError, SettingsError, count
 from streampca.estimator.files import Files
 from streampca.estimator.memory import InMemory, blocks_of, checked_weights
@@ -21,7 +21,6 @@ from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, RowSource
 from streampca.estimator.wide import by_krylov
 from streampca.pipeline.contents import NO_SUMMARY, Batch, Contents, only_counts
-from streampca.pipeline.planning.method import SINGLE_WORK
 from streampca.store.store import Store
 
 GRAM_FEATURES = 200  # with fewer, a factor costs little more
@@ -97,12 +96,13 @@ class Fit:
 
     def _form(self, source: RowSource, is_partial: bool) -> Form:
         """Rows may later be merged or saved, and never be read again. So `auto` keeps a factor where that is cheap."""
-        recipe, wanted, rows = self.contents.recipe, self.options.components, source.rows or 0
         if self.method != "auto" or is_partial or self.is_rough:
             return "gram" if self.method == "gram" else "tsqr"
-        if not (rows > recipe.width >= GRAM_FEATURES and isinstance(wanted, int) and 8 * wanted <= recipe.width):
+        recipe, rows = self.contents.recipe, source.rows or 0
+        if not rows > recipe.width >= GRAM_FEATURES:
             return "tsqr"
-        return "gram32" if source.is_single(recipe) and rows * recipe.width**2 >= SINGLE_WORK else "gram"
+        shape = Shape(rows, recipe.width, self.options.components, source.is_single(recipe))
+        return ("gram32" if shape.single_pays else "gram") if shape.wants_few else "tsqr"
 
     def _fit_wide(self, source: RowSource, weights: Any) -> None:
         contents = self.contents

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.core.projecting import within_range
 from streampca.core.summary import merge
 from streampca.data.catalog import Catalog
 from streampca.data.footers import Footer
@@ -44,11 +45,12 @@ class Rowwise:
 
     def apply(self, prepared: Prepared, out: NDArray[Any]) -> None:
         """A row that was dropped gets NaN."""
-        made = self.function(prepared.block.values, prepared.has_gaps, out.dtype == np.float32)
-        if prepared.kept is None:
-            out[:] = made
-        else:
-            out[prepared.kept], out[~prepared.kept] = made, np.nan
+        with within_range(prepared.rows.footer.file.path):
+            made = self.function(prepared.block.values, prepared.has_gaps, out.dtype == np.float32)
+            if prepared.kept is None:
+                out[:] = made
+            else:
+                out[prepared.kept], out[~prepared.kept] = made, np.nan
 
     def empty(self, rows: int, is_single: bool) -> NDArray[Any]:
         return np.empty((rows, len(self.names)), np.float32 if is_single else np.float64)

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from streampca.core.model import Model, Options
 from streampca.core.moments import Moments
-from streampca.core.solving import solve_by_products
 from streampca.data.prepare import Prepared
 from streampca.data.recipe import Recipe
 from streampca.engine import costs
 from streampca.engine.demand import demand_of, krylov_demand
-from streampca.engine.products import MOST_PASSES, Products
-from streampca.engine.shape import Shape
+from streampca.engine.products import Products
+from streampca.engine.shape import MOST_PASSES, Shape
 from streampca.errors import ConvergenceError, DataError, ResourceError
 from streampca.estimator.source import Fold, Passes, RowSource
 
@@ -39,7 +37,7 @@ def by_krylov(
     # Only a summary can take more rows later, so it is preferred wherever it is affordable.
     if method == "auto" and shape.may_iterate and (lacking or (passes.are_cheap and 2 * rows >= recipe.width)):
         verdict = costs.compare(shape, rows, summary, krylov, runner.budget, is_kept_current=shape.density == 1)
-        most = min(verdict.most_passes, MOST_PASSES) * verdict.is_krylov
+        most = verdict.most_passes * verdict.is_krylov
     if most:
         with (
             Products(runner, passes.read, passes.parts, shape, krylov, passes.reads) as products,
@@ -48,8 +46,7 @@ def by_krylov(
             moments = products.measure()[0]
             if moments.rows < 2:
                 raise DataError(f"Krylov's method needs at least 2 rows, and has n_samples={moments.rows}.")
-            limits = replace(products.limits, passes=most)
-            return moments, solve_by_products(moments, options, products.multiplier(moments), limits)
+            return moments, products.solve(moments, options, most)
     if lacking:
         raise lacking
     return None

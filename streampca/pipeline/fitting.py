@@ -10,7 +10,7 @@ from typing import Any
 from streampca.core.blocks import summarise
 from streampca.core.model import Model
 from streampca.core.moments import Moments
-from streampca.core.solving import solve, solve_by_products
+from streampca.core.solving import solve
 from streampca.core.summary import Summary, merge
 from streampca.data.prepare import read_blocks
 from streampca.data.reader import Reading
@@ -58,8 +58,7 @@ def _by_krylov(plan: Plan, runner: Runner) -> Fitted:
     with Products(runner, read, parts, plan.shape, plan.demand, paths) as products:
         total, new = products.measure()
         _check_rows(total)
-        limits = replace(products.limits, passes=plan.most_passes)
-        model = solve_by_products(total, found.request.pipeline.options, products.multiplier(total), limits, start)
+        model = products.solve(total, found.request.pipeline.options, plan.most_passes, start)
     return Fitted(total, new, model)
 
 

@@ -10,8 +10,8 @@ from streampca.data import paths
 from streampca.data.converters import Scorer
 from streampca.data.scores import ScoreFile, Scoring, stems
 from streampca.engine.costs import afford
-from streampca.engine.products import MOST_PASSES
 from streampca.engine.runner import Runner
+from streampca.engine.shape import MOST_PASSES
 from streampca.errors import ConvergenceError, DataError, count, some
 from streampca.pipeline import fitting, versions
 from streampca.pipeline.planning import guards

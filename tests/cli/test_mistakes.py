@@ -4,9 +4,11 @@ import os
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
+import streampca
 from tests.oracle import B
 from tests.support import call, contents, refuse, succeed, write
 
@@ -102,3 +104,16 @@ def test_scores_written_among_the_data_are_not_fitted_as_more_rows(source):
     fitted.assert_is_pca_of(B)
     assert {os.path.abspath("lake/scores"), os.path.abspath("lake/denoised")} <= fitted["skipped"].keys()
     assert succeed("fit", "lake/denoised", "-o", "third")["rows"] == 4
+
+
+@pytest.mark.parametrize("is_fitted", [True, False])
+def test_scores_beyond_float32_are_refused_and_never_written_as_infinity(is_fitted):
+    x = np.random.default_rng(0).standard_normal((50, 1), np.float32) + np.eye(50, 3, dtype=np.float32)
+    write("usual.parquet", x)
+    x[7] = np.finfo(np.float32).min
+    write("marked.parquet", x)
+    succeed("fit", "usual.parquet", "-o", "store")
+    message = refuse(*(["fit"] if is_fitted else ["transform", "store"]), "marked.parquet", "-o", "out")
+    assert "marked.parquet are so large" in message
+    with pytest.raises(streampca.DataError, match="so large"):
+        streampca.load("store").transform(x)

@@ -25,7 +25,7 @@ def test_more_rows_can_follow_but_not_more_precision():
 
 
 def test_float32_rows_can_follow_float32_products(monkeypatch):
-    monkeypatch.setattr("streampca.estimator.fit.SINGLE_WORK", 0)
+    monkeypatch.setattr("streampca.engine.shape.SINGLE_WORK", 0)
     x = with_spectrum(np.random.default_rng(0), 3000, np.arange(1, 201) ** -1.0).astype("f4")
     fitted = PCA(5).fit(x[:2000]).partial_fit(x[2000:2001]).partial_fit(x[2001:])
     np.testing.assert_allclose(fitted.explained_variance_, pca(x).variances[:5], rtol=1e-6)

@@ -136,7 +136,7 @@ def test_no_file_counts_twice(monkeypatch):
 
 def test_a_file_that_changed_or_moved_is_not_taken_for_new_rows():
     pca = PCA().fit(path := write("a.parquet", B))
-    with pytest.raises(GuardError, match="has moved"):
+    with pytest.raises(GuardError, match="looks like a copy"):
         pca.partial_fit(path.rename("b.parquet"))
     with pytest.raises(GuardError, match="has changed"):
         pca.partial_fit(write("a.parquet", B[:3]))

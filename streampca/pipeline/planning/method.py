@@ -16,14 +16,13 @@ from streampca.data.prepare import read_prepared
 from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe
 from streampca.data.storage import Storage
+from streampca.engine.shape import Shape
 from streampca.errors import DataError
 from streampca.pipeline.settings.sections import Pipeline
 
 Method = Form | Literal["krylov"]
 
 CHEAP_WORK = 2e8  # rows × features², below which TSQR costs no more than trying a block would
-SINGLE_WORK = 4e9  # and below which float32 products save nothing worth their risk
-SINGLE_FEATURES = 64
 USUAL_NOISE = 1e-6  # of float32 products
 MOST_TRIED_FEATURES = 300  # beyond this, solving a trial block costs more than it saves
 TRIAL_ROWS = 2048
@@ -57,10 +56,9 @@ def choose_form(
     likely = known or _trial(pipeline, recipe, footers, storage)
     if likely and likely.gram_error > (SINGLE_TOLERANCE if is_single else TOLERANCE):
         return "tsqr", "the data is too ill-conditioned for a Gram matrix"
-    pays = is_single and width >= SINGLE_FEATURES and rows * width**2 >= SINGLE_WORK and not recipe.weights
-    are_few = isinstance(components, int) and components <= width / 8
-    holds = likely.sensitivity * USUAL_NOISE <= SINGLE_TOLERANCE if likely else are_few
-    if pays and holds and "gram32" not in ruled_out:
+    shape = Shape(rows, width, components, is_single)
+    holds = likely.sensitivity * USUAL_NOISE <= SINGLE_TOLERANCE if likely else shape.wants_few
+    if shape.single_pays and not recipe.weights and holds and "gram32" not in ruled_out:
         return "gram32", "it is the fastest, with float32 products whose error is measured"
     return "gram", "it is the fastest, and its error is checked after the solve"
 

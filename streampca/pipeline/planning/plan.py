@@ -12,8 +12,7 @@ from streampca.data.vectors import density
 from streampca.engine import costs
 from streampca.engine.budget import Budget
 from streampca.engine.demand import Demand, demand_of, krylov_demand
-from streampca.engine.products import MOST_PASSES
-from streampca.engine.shape import Shape
+from streampca.engine.shape import MOST_PASSES, Shape
 from streampca.errors import DataError, count, some
 from streampca.pipeline.planning import batches, chunks, guards
 from streampca.pipeline.planning.batches import Chunk
@@ -185,7 +184,7 @@ def _cheaper(summaries: Plan, krylov: Plan, budget: Callable[[Demand], Budget | 
         is_kept_current=bool(found.changes.added and found.previous) or bool(refit.window or refit.half_life),
     )
     if verdict.is_krylov:
-        return replace(krylov, reason=verdict.reason, most_passes=min(verdict.most_passes, MOST_PASSES))
+        return replace(krylov, reason=verdict.reason, most_passes=verdict.most_passes)
     return replace(summaries, reason=f"{summaries.reason}; {verdict.reason}")
 
 

@@ -1,7 +1,7 @@
 """New files may hold rows that the model has already, from files that count after they vanish."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from streampca.data import paths
@@ -21,26 +21,34 @@ class Doubt:
 
 def find_doubts(found: Comparison, fresh: Sequence[Footer]) -> list[Doubt]:
     """`fresh` are the files that are about to be counted for the first time."""
-    arrived = {footer.file.real: footer.file for footer in fresh}
-    doubts = [
-        Doubt([member], [arrived[member.file.real]], f"{member.file.path} has changed")
-        for member in found.rewritten
-        if member.file.real in arrived
-    ]
-    copies = {(footer.digest, footer.file.size): footer.file for footer in fresh if footer.rows}
-    gone, gained = defaultdict(list), defaultdict(list)
+    moved = copies_of(found.gone, fresh)
+    gone, gained, copied = defaultdict(list), defaultdict(list), {doubt.members[0].file for doubt in moved}
     for file in (footer.file for footer in fresh if footer.rows):
         gained[file.folder].append(file)
     for member in found.gone:
-        if copy := copies.get((member.digest, member.file.size)):
-            doubts.append(Doubt([member], [copy], f"{_names([member])} gone and {copy.path} looks like a copy of it"))
-        elif member.rows and not member.retired:
+        if member.rows and not member.retired and member.file not in copied:
             gone[member.file.folder].append(member)
+    doubts = changes_to(found.rewritten, fresh) + moved
     for folder in [folder for folder in gone if gained[folder]]:
         members, heirs = gone.pop(folder), gained[folder]
         reason = f"{_names(members)} gone and the folder has gained {paths.name(heirs[0].path)}"
         doubts.append(Doubt(members, heirs, reason))
     return [*doubts, *_merged_earlier(gone, found)]
+
+
+def changes_to(members: Iterable[Member], fresh: Sequence[Footer]) -> list[Doubt]:
+    arrived = {footer.file.real: footer.file for footer in fresh}
+    changed = ((member, arrived.get(member.file.real)) for member in members)
+    return [Doubt([member], [now], f"{member.file.path} has changed") for member, now in changed if now]
+
+
+def copies_of(gone: Iterable[Member], fresh: Sequence[Footer]) -> list[Doubt]:
+    copies = {(footer.digest, footer.file.size): footer.file for footer in fresh if footer.rows}
+    return [
+        Doubt([member], [copy], f"{_names([member])} gone and {copy.path} looks like a copy of it")
+        for member in gone
+        if (copy := copies.get((member.digest, member.file.size)))
+    ]
 
 
 def _merged_earlier(gone: dict[str, list[Member]], found: Comparison) -> Iterator[Doubt]:
