@@ -153,29 +153,40 @@ def _summarise_single(values: NDArray[np.float32], scatter: GramScatter) -> Summ
 
 
 def _summarise_complete(values: NDArray[Any], weights: Array | None, scatter: GramScatter) -> Summary | None:
-    """None if the values hold a NaN. What `scatter` takes in is not in the result."""
-    each = np.ones(len(values)) if weights is None else weights
-    weight, shift = float(each.sum()), _sample(values)[0]
+    """None if the values hold a NaN."""
+    each, (shift, offsets) = np.ones(len(values)) if weights is None else weights, _sample(values)
+    if np.isnan(offsets).any():
+        return None
     shifted = np.subtract(values, shift)
-    residual = each @ shifted / weight
+    residual = each @ shifted / each.sum()
     if np.isnan(residual).any() and np.isnan(values).any():
         return None
-    if weights is None:
-        is_taken = scatter.absorb(shifted, np.sqrt(weight) * residual)
-    else:  # an unweighted sample may lie far from a weighted mean
+    if weights is not None:  # an unweighted sample may lie far from a weighted mean
         shift = shift + residual
-        residual = each @ np.subtract(values, shift, out=shifted) / weight
+        residual = each @ np.subtract(values, shift, out=shifted) / each.sum()
+    return _summarise_shifted(shifted, shift, residual, weights, scatter)
+
+
+def _summarise_shifted(
+    shifted: Array, shift: Array, residual: Array, weights: Array | None, scatter: GramScatter
+) -> Summary:
+    """What `scatter` takes in is not in the result."""
+    if weights is None:
+        counts = float(len(shifted)), float(len(shifted))
+        is_taken = scatter.absorb(shifted, np.sqrt(len(shifted)) * residual)
+    else:
+        counts = float(weights.sum()), float(weights @ weights)
         is_taken = scatter.absorb((shifted - residual) * np.sqrt(weights)[:, None], np.zeros_like(residual))
     matrix = np.empty((0, len(shift))) if is_taken else compress(centred_factor(shifted, weights))
-    return Summary("tsqr", matrix, shift, residual, len(values), weight, float(each @ each))
+    return Summary("tsqr", matrix, shift, residual, len(shifted), *counts)
 
 
 def _gappy(values: NDArray[Any], weights: Array | None, like: GramScatter) -> Summary:
     """Fills each gap with the block's own observed mean, and summarises indicators beside the values."""
     length, width = values.shape
-    each = np.ones(length) if weights is None else weights
-    missing = np.isnan(values)
-    gaps = np.flatnonzero(missing.any(axis=0))
+    each, missing = np.ones(length) if weights is None else weights, np.isnan(values)
+    columns, rows = np.divmod(np.flatnonzero(missing.T), length)
+    gaps, places = np.unique(columns, return_inverse=True)
     # Filling is done near zero, about a value of each column, where the mean has all its digits.
     origin = np.zeros(width + len(gaps))
     origin[:width] = np.nan_to_num(values[missing.argmin(axis=0), np.arange(width)])
@@ -183,16 +194,15 @@ def _gappy(values: NDArray[Any], weights: Array | None, like: GramScatter) -> Su
     table = np.empty((length, len(origin)), order="F")
     filled, observed = table[:, :width], table[:, width:]
     np.subtract(values, origin[:width], out=filled)
-    np.logical_not(missing[:, gaps], out=observed, casting="unsafe")
-    columns, rows = np.divmod(np.flatnonzero(missing.T), length)
+    observed[:] = 1
+    filled[rows, columns] = observed[rows, places] = 0
+    sums, evidence = each @ table, np.full(len(origin), each.sum())
+    evidence[gaps] = sums[width:]
+    mean = sums / np.where(evidence > 0, evidence, 1)
+    table -= mean
     filled[rows, columns] = 0
-    evidence = np.ones(width)
-    evidence[gaps] = each @ observed
-    filled[rows, columns] = (each @ filled)[columns] / np.where(evidence > 0, evidence, 1)[columns]
 
     scatter = FactorScatter(may_turn=False) if isinstance(like, FactorScatter) else GramScatter()
-    summary = _summarise_complete(table, weights, scatter)
-    assert summary is not None
-    summary = _drained(summary, scatter)
-    shift, lost = add_exactly(origin, summary.shift)
-    return replace(summary, shift=shift, residual=summary.residual + lost, gaps=gaps)
+    shift, lost = add_exactly(origin, mean)
+    summary = _drained(_summarise_shifted(table, shift, each @ table / each.sum(), weights, scatter), scatter)
+    return replace(summary, residual=summary.residual + lost, gaps=gaps)

@@ -55,7 +55,9 @@ class Shifted:
         offset = (self.shift - mean.shift) - mean.residual
         if self.gaps:
             self.values[self.gaps] = -offset[self.gaps[1]]
-        along = self.values @ columns + (origin := vectors @ offset)
+        is_double = isinstance(self.values, np.ndarray) and columns.dtype == np.float64
+        along = (vectors @ self.values.T).T if is_double else self.values @ columns  # the quicker order for each
+        along = along + (origin := vectors @ offset)
         if columns.dtype == np.float32 and len(heavy := _heavy_rows(along, self.weights)):
             along[heavy] = self.values[heavy] @ vectors.T + origin
         weighed = along if self.weights is None else along * self.weights[:, None]

@@ -1,6 +1,7 @@
 """What a file's footer says: its schema, its row groups and what reading it will cost."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ READING: dict[str, Any] = {
 # A footer does not give page sizes, so they go by writer. Others may make one page of a whole chunk.
 PAGE_BYTES = dict.fromkeys(["parquet-cpp", "parquet-mr", "parquet-rs", "Polars", "impala", "delta-rs"], 4 * 2**20)
 PAGE_BYTES["DuckDB"] = 220 * 2**20
+SHORT_PAGES = re.compile(r"parquet-cpp-arrow version (2[3-9]|[3-9]\d)\.")  # it ends a page at 20,000 rows
+SHORT_PAGE_BYTES = 3 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +64,7 @@ def read_footers(files: Sequence[File], storage: Storage) -> dict[str, Footer]:
             tail = read_tail(file, storage, FIRST_GUESS)
             parquet = open_parquet(pa.BufferReader(tail))
             arrow, metadata = parquet.schema_arrow, parquet.metadata
-            writer = (metadata.created_by or "").split(" ")[0].removesuffix("-arrow")
+            page_bytes = _page_bytes(metadata.created_by or "")
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         rows = tuple(group.num_rows for group in groups)
         index, name, counter = pandas_index(arrow, sum(rows))
@@ -78,7 +81,7 @@ def read_footers(files: Sequence[File], storage: Storage) -> dict[str, Footer]:
             hashlib.sha256(tail).hexdigest()[:20],
             rows,
             tuple(group.total_byte_size for group in groups),
-            PAGE_BYTES.get(writer, 2**62),
+            page_bytes,
             counter,
             {column: _spark_counts(groups, shared[key].chunks[column]) for column in shared[key].spark_vectors},
         )
@@ -87,6 +90,12 @@ def read_footers(files: Sequence[File], storage: Storage) -> dict[str, Footer]:
     threads = min(pa.cpu_count(), MOST_THREADS) if found and found[0].length in WORTH_THREADS else 1
     found += for_each(read, list(files[1:]), lambda file: file.path, threads)
     return {footer.file.real: footer for footer in found}
+
+
+def _page_bytes(writer: str) -> int:
+    if SHORT_PAGES.match(writer):
+        return SHORT_PAGE_BYTES
+    return PAGE_BYTES.get(writer.split(" ")[0].removesuffix("-arrow"), 2**62)
 
 
 def _spark_counts(groups: Sequence[pq.RowGroupMetaData], chunks: Sequence[int]) -> tuple[int, int]:

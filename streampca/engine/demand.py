@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from streampca.core.blocks import PENDING_BYTES
+from streampca.core.summary import Form
 from streampca.data import paths
 from streampca.data.decoding import PANEL_COLUMNS
 from streampca.data.footers import Footer
@@ -18,8 +19,9 @@ from streampca.engine.shape import LEAST_BLOCK_ROWS, Shape, block_rows
 TASK_SLACK = 24 * 2**20  # what allocators and the BLAS hold for one thread
 COLUMN_BYTES = 20_000  # of a reader, beside its pages
 GROUP_SLACK = 2  # with the gaps that the allocator leaves, a row group decoded whole may take twice its size
-WORTH_HOLDING = 2.5  # such a row group may take this many times what streaming it would
+WORTH_HOLDING = 3  # such a row group may take this many times what streaming it would
 SMALL_GROUP_BYTES = 32 * 2**20  # or this much in any case
+TURNING_COPIES = 10  # of the summary, while a turn is learnt and checked
 OPENING_VALUES = 2_000  # that could be read in the time that it takes to start on a column of a row group
 SHORT_BLOCK_VALUES = 3_000_000
 LOADING_BYTES = 100  # for each feature of each component, in the model and its tables
@@ -47,24 +49,26 @@ def demand_of(
     recipe: Recipe,
     tasks: int,
     *,
+    form: Form | None = None,
     summary_rows: int = 0,
     labels: Sequence[str] = (),
     components: int = 0,
 ) -> Demand:
-    """For a fit whose summaries have `summary_rows` rows, or else for scoring."""
-    if not summary_rows:
+    """For a fit whose largest summary is of `summary_rows` rows (0 if unknown); without a `form`, for scoring."""
+    if not form:
         reading = _reading(footers, recipe, tasks, held := _stored(footers, recipe), labels, made=components)
         written = min(GROUP_BYTES, sum(footer.rows for footer in footers) * (8 * components + 1000 * len(labels)))
         model = 32 * recipe.width * components
         return replace(reading, ideal_rows=_short(reading, held), per_task=reading.per_task + 3 * written, shared=model)
     width = recipe.width * (2 if recipe.missing == "mean" else 1)
-    reading, size = _reading(footers, recipe, tasks, width, labels), min(width, summary_rows)
+    reading = _reading(footers, recipe, tasks, width, labels)
+    size = min(width, summary_rows) if form == "tsqr" and summary_rows else width
     summary, tables = 8 * width * size, LOADING_BYTES * recipe.width * components
     if 2 * size < recipe.width:  # summaries of few rows only stack up, so all of them together are the total's size
         solving = 2 * summary + 64 * size**2 + tables
         merging = int(summary * (4.3 if recipe.missing == "mean" else 2.3))  # gaps are aligned, then filled, in copies
         return replace(reading, ideal_rows=_short(reading, width), afterwards=solving, shared=merging)
-    own = 4 * summary + min(PENDING_BYTES, 32 * summary)
+    own = (TURNING_COPIES if form == "tsqr" else 4) * summary + min(PENDING_BYTES, 32 * summary)
     return replace(reading, per_task=reading.per_task + own, summary=summary, afterwards=8 * summary + tables)
 
 

@@ -1,16 +1,17 @@
 """Runs a pass over the data, on local threads. A cluster changes only how a graph is executed."""
 
 import errno
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, Generic, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from streampca.core.summary import merge
 from streampca.data.reader import Reading
@@ -99,7 +100,13 @@ def default_memory(available: int, used: int) -> int:
 def blas_limit(threads: int, uses_lapack: bool) -> Any:
     if uses_lapack:
         import scipy.linalg  # noqa: F401  its own BLAS must be loaded for the limit to reach it
-    return threadpool_limits(threads, "blas")
+    return _libraries("scipy.linalg" in sys.modules).limit(limits=threads, user_api="blas")
+
+
+@cache
+def _libraries(has_scipy: bool) -> ThreadpoolController:
+    """Finding them takes milliseconds, which a fit of many short passes would feel."""
+    return ThreadpoolController()
 
 
 class Runner:

@@ -96,7 +96,7 @@ class Files(RowSource):
         recipe, rows = fold.recipe, self.rows or 0
         if not (chunks := self._chunks(recipe, fold.weights, batches.least_rows(self.footers, recipe.width))):
             return fold.work(iter(()), 1)
-        demand = demand_of(self.footers, recipe, len(chunks), summary_rows=fold.summary_rows, labels=fold.also)
+        demand = demand_of(self.footers, recipe, len(chunks), form=fold.form, summary_rows=rows, labels=fold.also)
         reads = [footer.file.path for footer in self.footers]
         task = Pass("fitting", partial(_fold_chunk, fold), chunks, rows, demand, uses_lapack=True, reads=reads)
         with nullcontext(self.runner) if self.runner else running(self.config, use_active_client=True) as runner:

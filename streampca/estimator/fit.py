@@ -27,10 +27,7 @@ GRAM_FEATURES = 200  # with fewer, a factor costs little more
 
 
 def summarising(recipe: Recipe, form: Form, source: RowSource, weights: Any = None) -> Fold:
-    rows = source.rows if form == "tsqr" and source.rows else 2 * recipe.width
-    return Fold(
-        recipe, partial(_summarise, recipe.width, form, source.is_single(recipe)), weights=weights, summary_rows=rows
-    )
+    return Fold(recipe, partial(_summarise, recipe.width, form, source.is_single(recipe)), weights=weights, form=form)
 
 
 def _summarise(width: int, form: Form, is_single: bool, blocks: Iterator[Prepared], block_rows: int) -> Summary:
@@ -109,7 +106,8 @@ class Fit:
         with source.passes(contents.recipe, weights) as passes:
             if self.method == "krylov" and not (passes and isinstance(self.options.components, int)):
                 raise SettingsError("method='krylov' needs a count as `n_components`, and rows that can be read again.")
-            found = passes and passes.parts and by_krylov(source, passes, contents.recipe, self.options, self.method)
+            choices = self.options, self.method, self._form(source, is_partial=False)
+            found = passes and passes.parts and by_krylov(source, passes, contents.recipe, *choices)
             if not found:
                 return self._summarise(source, weights, is_partial=False)
         moments, self.given = found

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.core.projecting import within_range
-from streampca.core.summary import merge
+from streampca.core.summary import Form, merge
 from streampca.data.catalog import Catalog
 from streampca.data.footers import Footer
 from streampca.data.frames import WHOLE, footer_of
@@ -29,7 +29,7 @@ class Fold:
     combine: Callable[[list[Any]], Any] = merge
     weights: Any = None  # a number, or one for each row
     also: Sequence[str] = ()  # other columns to read
-    summary_rows: int = 0  # of the largest matrix that `work` holds, for the memory budget
+    form: Form | None = None  # of the summary that `work` makes, for the memory budget
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from streampca.core.model import Model, Options
 from streampca.core.moments import Moments
+from streampca.core.summary import Form
 from streampca.data.prepare import Prepared
 from streampca.data.recipe import Recipe
 from streampca.engine import costs
@@ -16,13 +17,14 @@ from streampca.estimator.source import Fold, Passes, RowSource
 
 
 def by_krylov(
-    source: RowSource, passes: Passes, recipe: Recipe, options: Options, method: str
+    source: RowSource, passes: Passes, recipe: Recipe, options: Options, method: str, form: Form
 ) -> tuple[Moments, Model] | None:
-    """None where a summary should be made instead; it is then known to fit in memory."""
+    """None where a summary of this `form` should be made instead; it is then known to fit in memory."""
     rows = source.rows if source.rows is not None else 10 * recipe.width
     shape = Shape(rows, recipe.width, options.components, source.is_single(recipe), source.density, passes.is_in_memory)
     runner, footers, kept = passes.runner, passes.footers, shape.expected_components
-    summary = demand_of(footers, passes.recipe, passes.summary_tasks, summary_rows=max(rows, 1), components=kept)
+
+    summary = demand_of(footers, passes.recipe, passes.summary_tasks, form=form, summary_rows=rows, components=kept)
     krylov = krylov_demand(footers, passes.recipe, len(passes.parts), shape)
     try:
         runner.budget(summary)
@@ -31,7 +33,7 @@ def by_krylov(
         lacking = error
     if lacking and source.rows is None:  # they may be few
         source.rows = source.fold(Fold(recipe, _count, sum))
-        return by_krylov(source, passes, recipe, options, method)
+        return by_krylov(source, passes, recipe, options, method, form)
 
     most = MOST_PASSES if method == "krylov" else 0
     # Only a summary can take more rows later, so it is preferred wherever it is affordable.

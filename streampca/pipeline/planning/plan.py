@@ -82,8 +82,8 @@ class Plan:
     def summary_demand(self, among: list[Chunk], rows: int) -> Demand:
         """`rows` are those of the largest summary."""
         recipe, kept = self.survey.columns.recipe, self.shape.expected_components
-        rows = max(rows, 1) if self.method in ("tsqr", "krylov") else 2 * recipe.width
-        return demand_of(batches.footers_in(among), recipe, len(among), summary_rows=rows, components=kept)
+        form, footers = "tsqr" if self.method == "krylov" else self.method, batches.footers_in(among)
+        return demand_of(footers, recipe, len(among), form=form, summary_rows=max(rows, 1), components=kept)
 
     @cached_property
     def signature(self) -> str:
