@@ -16,9 +16,9 @@ from streampca.data.prepare import read_blocks
 from streampca.data.reader import Reading
 from streampca.data.recipe import Recipe
 from streampca.engine.products import Part, Products
-from streampca.engine.runner import QUICK_VALUES, Advance, Pass, Runner
+from streampca.engine.runner import QUICK_TASKS, QUICK_VALUES, Advance, Pass, Runner
 from streampca.errors import DataError, StoreError, count, some
-from streampca.pipeline.planning.batches import Chunk, footers_in
+from streampca.pipeline.planning.batches import ROWS_PER_FEATURE, Chunk, footers_in, packed
 from streampca.pipeline.planning.plan import Plan
 from streampca.store.store import Store
 
@@ -48,7 +48,7 @@ def _by_summaries(plan: Plan, runner: Runner) -> Fitted:
 def _by_krylov(plan: Plan, runner: Runner) -> Fitted:
     found, recipe = plan.survey, plan.survey.columns.recipe
     if unstored := [chunk for chunk in plan.chunks if chunk.pieces]:
-        task: Pass[Chunk, Any] = _summarising(plan, "summarising", unstored, max(chunk.rows for chunk in unstored))
+        task: Pass[Any, Any] = _summarising(plan, "summarising", unstored, max(chunk.rows for chunk in unstored))
         runner.map(replace(task, work=partial(_for_its_effect, task.work)))
     chunks = [*plan.multiplied, *(replace(chunk, pieces=()) for chunk in plan.chunks)]
     parts = [Part(index, chunk, chunk.rows, chunk.weight, chunk.is_new) for index, chunk in enumerate(chunks)]
@@ -74,16 +74,25 @@ def _check_rows(total: Summary | Moments) -> None:
         raise DataError(f"PCA needs at least 2 rows, and the input has {count(total.rows, 'usable row')}: {why}.")
 
 
-def _summarising(plan: Plan, stage: str, chunks: list[Chunk], summary_rows: int) -> Pass[Chunk, Summary]:
-    store, demand = plan.survey.store, plan.summary_demand(chunks, summary_rows)
-    work = partial(_summarise_chunk, store, plan.survey.columns.recipe, plan.is_single)
+def _summarising(plan: Plan, stage: str, chunks: list[Chunk], summary_rows: int) -> Pass[list[Chunk], Summary]:
+    store, width, tasks = plan.survey.store, plan.shape.width, [[chunk] for chunk in chunks]
+    if len(chunks) > QUICK_TASKS:  # a summary counts for many rows, since a task holds all of its own
+        tasks = packed(chunks, lambda chunk: max(chunk.rows, ROWS_PER_FEATURE * width) * width)
+    demand = replace(plan.summary_demand(chunks, summary_rows), tasks=len(tasks))
+    work = partial(_summarise_chunks, store, plan.survey.columns.recipe, plan.is_single)
     rows, paths = sum(c.rows for c in chunks if not c.found), [footer.file.path for footer in footers_in(chunks)]
     uses_qr = demand.values > QUICK_VALUES and any(chunk.form == "tsqr" for chunk in chunks)
-    return Pass(stage, work, chunks, rows, demand, uses_qr, reads=paths, writes=store.path)
+    return Pass(stage, work, tasks, rows, demand, uses_qr, reads=paths, writes=store.path)
 
 
 def _for_its_effect(work: Callable[..., object], *arguments: object) -> None:
     work(*arguments)
+
+
+def _summarise_chunks(
+    store: Store, recipe: Recipe, is_single: bool, chunks: list[Chunk], how: Reading, advance: Advance
+) -> Summary:
+    return merge([_summarise_chunk(store, recipe, is_single, chunk, how, advance) for chunk in chunks])
 
 
 def _summarise_chunk(

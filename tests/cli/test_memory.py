@@ -34,13 +34,22 @@ def test_the_peak_does_not_grow_with_files_or_row_groups():
 
 
 @pytest.mark.parametrize(
-    ("shape", "method"), [((3000, 1500), "gram"), ((60, 100_000), "auto"), ((2500, 4000), "krylov")]
+    ("shape", "flags"),
+    [
+        ((3000, 1500), ["--method=gram"]),
+        ((5000, 1200), ["--method=tsqr"]),
+        ((60, 100_000), []),
+        ((60, 100_000), ["--missing=mean"]),
+        ((2500, 4000), ["--method=krylov"]),
+    ],
 )
-def test_the_amount_that_a_refusal_names_is_enough(shape, method):
+def test_the_amount_that_a_refusal_names_is_enough(shape, flags):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((shape[0], 5)) @ rng.standard_normal((5, shape[1])) + rng.random(shape)
+    if "--missing=mean" in flags:
+        x[rng.random(shape) < 0.05] = np.nan
     write("x.parquet", vectors(x), use_dictionary=False)
-    command = [*COMMAND, "fit", "x.parquet", "-o", "store", "-k", "3", "--method", method, "--memory"]
+    command = [*COMMAND, "fit", "x.parquet", "-o", "store", "-k", "3", *flags, "--memory"]
     refusal = subprocess.run([*command, "100MB"], capture_output=True, text=True).stderr
     amount = int(re.search(r"--memory (\d+)MB", refusal)[1])
     assert peak(*command[len(COMMAND) + 1 :], f"{amount}MB") < amount * 1e6

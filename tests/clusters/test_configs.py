@@ -70,7 +70,7 @@ def slurm(monkeypatch, sbatch):
     config["cluster"]["options"]["worker_extra_args"] = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0"]
     config["cluster"]["options"]["nanny"] = False
     Path("config.yaml").write_text(json.dumps(config))
-    for name, script in {"sbatch": sbatch, "scancel": "kill $1"}.items():
+    for name, script in {"sbatch": sbatch, "scancel": "kill -KILL $1"}.items():
         Path(name).write_text(f"#!/bin/sh\n{script}\n")
         Path(name).chmod(0o755)
     monkeypatch.setenv("PATH", os.getcwd(), prepend=os.pathsep)

@@ -130,3 +130,15 @@ def test_a_store_can_be_moved(week, opened):
     assert_whole(succeed("update", "moved", week.path("day=8/a")), week.rows())
     assert opened == ["day=8/a"]
     assert Path("moved/latest").is_symlink()
+
+
+def test_hundreds_of_small_partitions_keep_a_summary_each():
+    x = np.random.default_rng(0).standard_normal((450, 3, 4))
+    for day, rows in enumerate(x):
+        write(f"many/day={day}/part.parquet", rows)
+    succeed("fit", "many", "-o", "many.store", "--no-scores").assert_is_pca_of(np.vstack(x))
+    x[7] += 5
+    write("many/day=7/part.parquet", x[7])
+    again = succeed("fit", "many", "-o", "many.store", "--no-scores", "--workers", 2)
+    again.assert_is_pca_of(np.vstack(x))
+    assert again["files"]["read"] == 1

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 from streampca.core.summary import Form
 from streampca.data import reader
@@ -24,7 +24,10 @@ FEW_FILES, SMALL_SUMMARY_BYTES = 64, 128_000  # so few and so small that each fi
 MOST_BATCH_FILES = 256
 CHUNK_VALUES = 4_000_000  # a task of at least this many dwarfs its overhead
 MOST_FILE_CHUNKS = 512
+MOST_TASK_ITEMS = 32
 ROWS_PER_FEATURE = 10
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +144,19 @@ def cut(footers: Sequence[Footer], width: int, least_rows: int = 0) -> Iterator[
             chunk, held = [], 0
     if chunk:
         yield tuple(chunk)
+
+
+def packed(items: Iterable[T], values: Callable[[T], int]) -> list[list[T]]:
+    """Tasks of neighbouring items, so that small ones share a task's overhead."""
+    tasks: list[list[T]] = []
+    held = CHUNK_VALUES
+    for item in items:
+        if held >= CHUNK_VALUES or len(tasks[-1]) == MOST_TASK_ITEMS:
+            tasks.append([])
+            held = 0
+        tasks[-1].append(item)
+        held += values(item)
+    return tasks
 
 
 def key_of(pieces: Sequence[Piece], reading: str, form: Form) -> str:

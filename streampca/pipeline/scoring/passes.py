@@ -10,9 +10,7 @@ from streampca.data.reader import Piece, Reading, split
 from streampca.data.scores import ScoreFile, Scoring, write_scores
 from streampca.engine.demand import demand_of
 from streampca.engine.runner import Advance, Pass, Runner
-from streampca.pipeline.planning.batches import CHUNK_VALUES, MOST_FILE_CHUNKS
-
-MOST_TASK_FILES = 32
+from streampca.pipeline.planning.batches import CHUNK_VALUES, MOST_FILE_CHUNKS, packed
 
 
 def score_pieces(footer: Footer, width: int) -> list[Piece]:
@@ -24,14 +22,7 @@ def score(scoring: Scoring, targets: Sequence[ScoreFile], runner: Runner) -> Cou
     """Returns the tally of all the rows."""
     if not targets:
         return Counter()
-    tasks: list[list[ScoreFile]] = []
-    held = CHUNK_VALUES
-    for target in targets:
-        if held >= CHUNK_VALUES or len(tasks[-1]) == MOST_TASK_FILES:
-            tasks.append([])
-            held = 0
-        tasks[-1].append(target)
-        held += target.piece.rows * scoring.recipe.width
+    tasks = packed(targets, lambda target: target.piece.rows * scoring.recipe.width)
     footers = list({target.piece.footer.file.real: target.piece.footer for target in targets}.values())
     demand = demand_of(
         footers,
