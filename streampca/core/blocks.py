@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.core.factors import Array, centred_factor, compress, stacked
+from streampca.core.grouping import runs
 from streampca.core.moments import add_exactly
 from streampca.core.scatter import LEAST_SHAPE, FactorScatter, GramScatter, SingleScatter
 from streampca.core.summary import Form, Summary, merge
@@ -85,16 +86,7 @@ def _drained(summary: Summary, scatter: GramScatter) -> Summary:
 
 
 def joined(blocks: Iterable[Block], least: int) -> Iterator[Block]:
-    waiting: list[Block] = []
-    rows = 0
-    for block in blocks:
-        waiting.append(block)
-        rows += max(len(block), 1)
-        if rows >= least:
-            yield _concatenate(waiting)
-            waiting, rows = [], 0
-    if waiting:
-        yield _concatenate(waiting)
+    return map(_concatenate, runs(blocks, lambda block: max(len(block), 1), least))
 
 
 def _concatenate(blocks: list[Block]) -> Block:

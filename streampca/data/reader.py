@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streampca.core.grouping import runs
 from streampca.data import decoding, footers, types
 from streampca.data.footers import Footer
 from streampca.data.storage import Storage
@@ -149,21 +151,10 @@ def _decode(
 
 def short_runs(blocks: Iterable[Rows], names: Collection[str], least: int) -> Iterator[list[Rows]]:
     """Neighbours of one kind, until they have `least` rows. Small files are cheaper to prepare together."""
-    run: list[Rows] = []
-    held, names = 0, tuple(names)
-    for rows in blocks:
-        footer = rows.footer
-        if run and (footer.schema, footer.file.hive) != (run[0].footer.schema, run[0].footer.file.hive):
-            yield run
-            run, held = [], 0
-        run.append(rows)
-        held += len(rows)
-        is_plain = footer.schema.counter not in names and not footer.schema.select(names).others
-        if held >= least or not is_plain or len(names) > MOST_JOINED_COLUMNS:
-            yield run
-            run, held = [], 0
-    if run:
-        yield run
+    names = tuple(names)
+    for (schema, _), alike in groupby(blocks, lambda rows: (rows.footer.schema, rows.footer.file.hive)):
+        is_plain = schema.counter not in names and not schema.select(names).others
+        yield from runs(alike, len, least if is_plain and len(names) <= MOST_JOINED_COLUMNS else 0)
 
 
 _last_metadata: tuple[str, pq.FileMetaData] | None = None  # by the footer's digest

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streampca.core.grouping import runs
 from streampca.core.projecting import within_range
 from streampca.data import partitions, paths, types
 from streampca.data.catalog import Catalog
@@ -144,21 +145,9 @@ def write_scores(scoring: Scoring, target: ScoreFile, how: Reading, advance: Cal
         how.storage.at(target.path).writing(target.path) as sink,
         pq.ParquetWriter(sink, schema, **options) as writer,
     ):
-        for group in _grouped(batches()):
+        for group in runs(batches(), lambda batch: batch.nbytes, GROUP_BYTES):
             writer.write_table(pa.Table.from_batches(group))
     return tally
-
-
-def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
-    group, size = [], 0
-    for batch in batches:
-        group.append(batch)
-        size += batch.nbytes
-        if size >= GROUP_BYTES:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
 
 
 def _converted(scoring: Scoring, prepared: Prepared) -> list[pa.Array]:

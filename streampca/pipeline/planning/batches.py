@@ -9,6 +9,7 @@ from functools import cache
 from itertools import groupby
 from typing import Any, TypeVar
 
+from streampca.core.grouping import runs
 from streampca.core.summary import Form
 from streampca.data import reader
 from streampca.data.footers import Footer
@@ -118,45 +119,25 @@ def group(members: Sequence[Member], width: int, append: bool) -> Iterator[list[
     each_alone = append or (len(members) <= FEW_FILES and summary_bytes <= SMALL_SUMMARY_BYTES)
     ordered = sorted(members, key=lambda member: (member.file.folder, member.file.path))
     for _, neighbours in groupby(ordered, lambda member: (member.file.folder, member.file.hive)):
-        batch, size = [], 0
+        sharing = []
         for member in neighbours:
             if each_alone or member.pinned or member.file.size >= DATA_PER_SUMMARY * summary_bytes:
                 yield [member]
-                continue
-            batch.append(member)
-            size += member.file.size
-            if size >= DATA_PER_SUMMARY * summary_bytes or len(batch) == MOST_BATCH_FILES:
-                yield batch
-                batch, size = [], 0
-        if batch:
-            yield batch
+            else:
+                sharing.append(member)
+        yield from runs(sharing, lambda member: member.file.size, DATA_PER_SUMMARY * summary_bytes, MOST_BATCH_FILES)
 
 
 def cut(footers: Sequence[Footer], width: int, least_rows: int = 0) -> Iterator[tuple[Piece, ...]]:
     """Chunks: runs of row groups, or several small files. No config changes them, so any run can resume."""
     rows = max(CHUNK_VALUES // width, least_rows, sum(footer.rows for footer in footers) // MOST_FILE_CHUNKS, 1)
-    chunk, held = [], 0
-    for piece in (piece for footer in footers for piece in reader.split(footer, rows) if piece.rows):
-        chunk.append(piece)
-        held += piece.rows
-        if held >= rows:
-            yield tuple(chunk)
-            chunk, held = [], 0
-    if chunk:
-        yield tuple(chunk)
+    pieces = (piece for footer in footers for piece in reader.split(footer, rows) if piece.rows)
+    return map(tuple, runs(pieces, lambda piece: piece.rows, rows))
 
 
 def packed(items: Iterable[T], values: Callable[[T], int]) -> list[list[T]]:
     """Tasks of neighbouring items, so that small ones share a task's overhead."""
-    tasks: list[list[T]] = []
-    held = CHUNK_VALUES
-    for item in items:
-        if held >= CHUNK_VALUES or len(tasks[-1]) == MOST_TASK_ITEMS:
-            tasks.append([])
-            held = 0
-        tasks[-1].append(item)
-        held += values(item)
-    return tasks
+    return list(runs(items, values, CHUNK_VALUES, MOST_TASK_ITEMS))
 
 
 def key_of(pieces: Sequence[Piece], reading: str, form: Form) -> str:
