@@ -84,19 +84,29 @@ def dask_cov(folder, components):
 
 
 def floor(folder, components):
-    """Not a PCA: only the decoding and the uncentred products, streamed on every core."""
+    """Not a PCA: only the decoding and the uncentred products, on every core."""
     import os
     from concurrent.futures import ThreadPoolExecutor
 
+    import pyarrow as pa
     import pyarrow.parquet as pq
     from threadpoolctl import threadpool_limits
 
-    def multiply(path):
-        batches = pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False).iter_batches(8192, use_threads=False)
-        return sum(float((x.T @ x)[0, 0]) for x in map(as_matrix, batches))
+    def blocks(file, panel=20):
+        names = file.schema_arrow.names
+        if len(names) <= panel:
+            return map(as_matrix, file.iter_batches(4096, use_threads=False))
+        panels = (file.read(names[at : at + panel], use_threads=False) for at in range(0, len(names), panel))
+        table = pa.table([column for each in panels for column in each.columns], names)
+        return map(as_matrix, table.to_batches(4096))
 
-    with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
-        return sum(pool.map(multiply, sorted(Path(folder).rglob("*.parquet"))))
+    def multiply(paths):
+        files = (pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) for path in paths)
+        return sum(sum(float((x.T @ x)[0, 0]) for x in blocks(file)) for file in files)
+
+    paths, cores = sorted(Path(folder).rglob("*.parquet")), os.cpu_count()
+    with threadpool_limits(1), ThreadPoolExecutor(cores) as pool:
+        return sum(pool.map(multiply, (paths[first::cores] for first in range(cores))))
 
 
 if __name__ == "__main__":

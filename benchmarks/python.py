@@ -4,7 +4,7 @@ import json
 import statistics
 import subprocess
 
-from benchmarks.harness import HERE, ROUNDS, environment
+from benchmarks.harness import HERE, ROUNDS, STORE, clear, environment
 
 # The name to print, and the environment. scikit-learn shares streampca's, so that both have one NumPy and BLAS.
 LIBRARIES = {
@@ -21,6 +21,12 @@ def measured(task, library, rows):
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
+def spelled(seconds):
+    if seconds is None:
+        return ""
+    return f"{seconds:.2f} s" if seconds >= 0.1 else f"{seconds * 1e3:.2g} ms"
+
+
 def against(peer, task, rows, title):
     rounds = [[measured(task, library, rows) for library in ("streampca", peer)] for _ in range(ROUNDS)]
     print(f"\n### {title}\n\n| | time | × first | allocated | error |\n| --- | --: | --: | --: | --: |")
@@ -28,7 +34,7 @@ def against(peer, task, rows, title):
     for library, runs in zip(("streampca", peer), zip(*rounds, strict=True), strict=True):
         seconds = statistics.median(run["seconds"] for run in runs)
         first = first or seconds
-        time = f"{seconds:.2f} s" if seconds > 0.01 else f"{seconds * 1e6:,.0f} µs"
+        time = spelled(seconds)
         allocated = max(run["allocated"] for run in runs)
         error = max(abs(found / true - 1) for run in runs for found, true in zip(run["variances"], truth, strict=False))
         cells = LIBRARIES[library][0], time, f"{seconds / first:.2f}", f"{allocated / 1e6:,.0f} MB", f"{error:.0e}"
@@ -39,8 +45,19 @@ def python(rows=1_000_000):
     against("dask-ml", "dask_array", rows, f"A Dask array of {rows:,} × 100, in 20 chunks")
     against("incremental", "in_batches", rows, f"`partial_fit` of {rows:,} × 100, in batches of 1,000 rows")
     against("sklearn", "in_memory", rows, f"A NumPy array of {rows:,} × 100")
-    against("sklearn", "small_fit", 150, "A fit of 150 × 4")
-    against("sklearn", "one_row", 150, "A transform of one row")
+
+
+def calls():
+    def timed(*shape):
+        clear()
+        STORE.mkdir()
+        command = [environment("streampca") / "python", HERE / "every_call.py", *map(str, shape), STORE]
+        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+    small, large = timed(150, 4), timed(1_000_000, 100)
+    print("\n### Every call\n\n| | 150 × 4 | scikit-learn | 1M × 100 | scikit-learn |\n| --- | --: | --: | --: | --: |")
+    for name in small:
+        print(f"| {name} | {' | '.join(map(spelled, small[name] + large[name]))} |")
 
 
 def sparse(rows=200_000):

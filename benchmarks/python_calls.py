@@ -41,15 +41,6 @@ def in_batches(make, x):
     return call
 
 
-def small_fit(make, x):
-    return lambda: make(2).fit(x)
-
-
-def one_row(make, x):
-    pca, row = make(2).fit(x), x[:1]
-    return lambda: (pca.transform(row), pca)[1]
-
-
 def sparse_fit(make, x):
     return lambda: make(50).fit(x)
 
@@ -74,9 +65,7 @@ def counts_of_words(rows, topics=100, density=0.01):
 def measure(task, library, rows):
     module, name, options = CLASSES[library]
     kind = getattr(import_module(module), name)
-    is_small = task in ("small_fit", "one_row")
-    parts = 1 if is_small else PARTS
-    spec = {"files": parts, "rows": rows // parts, "columns": 4 if is_small else COLUMNS}
+    spec = {"files": PARTS, "rows": rows // PARTS, "columns": COLUMNS}
     is_sparse = task == "sparse_fit"
     x = counts_of_words(rows) if is_sparse else np.ascontiguousarray(np.concatenate(list(blocks(**spec))))
     call = globals()[task](lambda components: kind(components, **options), x)
@@ -84,8 +73,7 @@ def measure(task, library, rows):
     tracemalloc.start()  # this call also does any imports that were put off
     found, allocated = call().explained_variance_, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    calls = 2000 if is_small else 1
-    seconds = timeit.timeit(call, number=calls) / calls
+    seconds = timeit.timeit(call, number=1)
     truth = None if is_sparse else true_variances(spec, fill=False)
     return {"seconds": seconds, "allocated": allocated, "variances": found.tolist(), "truth": truth}
 

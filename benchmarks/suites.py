@@ -1,13 +1,14 @@
 """What is timed. Each suite prints one or more tables."""
 
+import json
 import os
 import random
 import shutil
 import subprocess
 
 from benchmarks.clusters import clusters
-from benchmarks.harness import HERE, STORE, WORK, Case, Dataset, compare, dataset, fit, peer, streampca
-from benchmarks.python import python, sparse
+from benchmarks.harness import HERE, STORE, WORK, Case, Dataset, clear, compare, dataset, fit, peer, streampca
+from benchmarks.python import calls, python, sparse
 
 TALL = {"files": 8, "rows": 500_000, "columns": 100}
 EMBEDDINGS = {"files": 10, "rows": 50_000, "columns": 768, "dtype": "float32", "vector": True}
@@ -49,14 +50,17 @@ def few_rows():
 
 
 def ill_conditioned():
-    data, every = dataset(**TALL, decay=3), ["--no-scores", "-k", 100]
-    compare(
-        "Tall, with variances over 12 orders of magnitude, all components",
-        fit("`auto`, which takes TSQR", data, *every),
-        fit("`--method gram`", data, *every, "--method=gram"),
-        peer("scikit-learn, `full`", "sklearn_full", data, components=100),
-        rounds=1,
-    )
+    """The variances span 12 orders of magnitude, and every component is asked for."""
+    longer = {"files": 4, "rows": 100_000, "columns": 1_000, "vector": True}
+    for spec in (TALL | {"decay": 3}, longer | {"decay": 2}):
+        data, columns = dataset(**spec), spec["columns"]
+        compare(
+            f"Ill-conditioned: {spec['files'] * spec['rows']:,} × {columns:,}",
+            fit("`auto`, which takes TSQR", data, "--no-scores", "-k", columns),
+            fit("`--method gram`", data, "--no-scores", "-k", columns, "--method=gram"),
+            peer("scikit-learn, `full`", "sklearn_full", data, components=columns),
+            rounds=1,
+        )
 
 
 def methods():
@@ -106,31 +110,56 @@ def beyond_memory():
         Case("reading the files with `cat`", ["sh", "-c", 'cat "$0"/*/* > /dev/null', folder]),
         rounds=1,
     )
-    compare("One copy, from the page cache", fit("streampca with `--memory 1GB`", tall, *flags))
+    cached = fit("with `--memory 1GB`", tall, *flags), fit("with the default budget", tall, "--no-scores")
+    compare("One copy, from the page cache", *cached)
     shutil.rmtree(folder)
 
 
 def commands():
-    small = Dataset(HERE.parent / "pipelines/data/usarrests.parquet", {})
-    for title, data in {"USArrests": small, "the tall set": dataset(**TALL)}.items():
-        model, out = WORK / "model", ["-o", STORE]
+    small, model, out = WORK / "small", WORK / "model", ["-o", STORE]
+    shutil.rmtree(small, ignore_errors=True)
+    small.mkdir()
+    for name in ("a", "b"):
+        shutil.copy(HERE.parent / "pipelines/data/usarrests.parquet", small / f"{name}.parquet")
+    for title, data in {"USArrests, twice": small, "the tall set": dataset(**TALL).path}.items():
+        first, *_, last = sorted(data.iterdir())
         shutil.rmtree(model, ignore_errors=True)
-        subprocess.run(streampca("fit", data.path, "-o", model), check=True, capture_output=True)
-        calls = {
-            "transform": ["transform", model, data.path, *out],
-            "transform --outliers": ["transform", model, data.path, *out, "--outliers"],
+        for call in (["fit", first, "-o", model], ["fit", data, "-o", model]):
+            subprocess.run(streampca(*call), check=True, capture_output=True)
+        pipeline = WORK / "pipeline.yaml"
+        pipeline.write_text(json.dumps({"input": {"path": str(data)}, "output": {"path": str(STORE)}}))
+        reading = {
+            "run": ["run", pipeline],
+            "run --dry-run": ["run", pipeline, "--dry-run"],
+            "fit, with nothing to do": ["fit", data, "-o", model],
+            "transform": ["transform", model, data, *out],
+            "transform --outliers": ["transform", model, data, *out, "--outliers"],
             "report": ["report", model, "-o", STORE / "report.html"],
             "reconstruct": ["reconstruct", model, model / "latest/scores", *out],
-            "fit, with nothing to do": ["fit", data.path, "-o", model],
             "show": ["show", model],
             "history": ["history", model],
         }
-        compare(f"Commands on {title}", *(Case(f"`{name}`", streampca(*call)) for name, call in calls.items()))
+        changing = {
+            "update": ["update", STORE, shutil.copy(last, WORK / "more.parquet")],
+            "forget": ["forget", STORE, last],
+            "rollback": ["rollback", STORE, 1],
+            "prune": ["prune", STORE, "--keep-versions", 1],
+        }
+        compare(
+            f"Commands on {title}",
+            *(Case(f"`{name}`", streampca(*call)) for name, call in reading.items()),
+            *(Case(f"`{name}`", streampca(*call), before=copying(model)) for name, call in changing.items()),
+        )
+
+
+def copying(template):
+    """Puts a store in place before each run. Its files never change, so links serve."""
+    return lambda: (clear(), shutil.copytree(template, STORE, symlinks=True, copy_function=os.link))
 
 
 def start():
-    usarrests = streampca("run", HERE.parent / "pipelines/usarrests.yaml", "--set", f"output.path={STORE}")
-    compare("Start-up", Case("`--help`", streampca("--help")), Case("USArrests", usarrests), rounds=7)
+    calls = {"--help": ["--help"], "init": ["init", STORE], "schema": ["schema"]}
+    compare("Start-up", *(Case(f"`{name}`", streampca(*call)) for name, call in calls.items()), rounds=5)
 
 
 def memory():
@@ -162,10 +191,7 @@ def refit():
         )
         stored, read = (sum(file.stat().st_size for file in path.rglob("*.parquet")) for path in (template, data.path))
         print(f"\n{name}: a store of {stored / 1e6:.1f} MB, beside {read / 1e6:,.0f} MB of data")
-        return lambda: (
-            shutil.rmtree(STORE, ignore_errors=True),
-            shutil.copytree(template, STORE, symlinks=True),
-        )
+        return copying(template)
 
     year = dataset(files=366, rows=30_000, columns=100, hive=True)
     month = dataset(files=31, rows=30_000, columns=100, hive=True)
@@ -198,8 +224,13 @@ def untidy():
         fit("`missing: drop`", gappy, "--no-scores", "--missing", "drop"),
         fit("`missing: mean`", gappy, "--no-scores", "--missing", "mean", truth="mean"),
     )
+
+
+def fragments():
+    """Inputs whose cost is in their number of files or columns, not in their values."""
     for title, spec in {
         "5,000 files of 200 × 20": {"files": 5_000, "rows": 200, "columns": 20},
+        "3,000 partitions of 500 × 20": {"files": 3_000, "rows": 500, "columns": 20, "hive": True},
         "40,000 × 3,000 float64 columns": {"files": 4, "rows": 10_000, "columns": 3_000},
     }.items():
         data = dataset(**spec)
@@ -218,7 +249,7 @@ SUITES = {
     suite.__name__: suite
     for group in [
         (tall, embeddings, wide, few_rows, ill_conditioned, methods, drawn, beyond_memory),
-        (start, commands, memory, refit, untidy, growth, python, sparse, clusters),
+        (start, commands, memory, refit, untidy, fragments, growth, python, calls, sparse, clusters),
     ]
     for suite in group
 }
