@@ -16,8 +16,6 @@ from streampca.data import paths
 from streampca.data.storage import Entry
 
 _TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.tmp")
-
-
 SMALL_BYTES = 256 * 2**10  # one read of such a file is quicker than one for each column
 
 
@@ -100,6 +98,15 @@ def is_temporary(path: str) -> bool:
     return bool(_TEMPORARY.fullmatch(paths.name(path)))
 
 
+@contextmanager
+def durable(path: str) -> Iterator[BinaryIO]:
+    """A new file, whose content outlasts a power cut once the block has ended."""
+    with open(path, "wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def flush_folders(files: Iterable[str], top: str) -> None:
     """Makes the names of local files outlast a power cut. A flush is slow, so each folder up to `top` gets one."""
     above = {folder for file in files if not paths.protocol(file) for folder in paths.ancestors(file)}
@@ -157,10 +164,8 @@ def _staged(path: str, publish: Callable[[str, str], None]) -> Iterator[BinaryIO
     os.makedirs(paths.parent(path) or "/", exist_ok=True)
     temporary = temporary_beside(path)
     try:
-        with open(temporary, "wb") as file:
+        with durable(temporary) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
         publish(temporary, path)
     finally:
         with suppress(FileNotFoundError):

@@ -6,14 +6,13 @@ An object store needs none of this: an unfinished object never appears, and a la
 """
 
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
 from streampca.data import paths
-from streampca.data.disk import Disk, temporary_beside
+from streampca.data.disk import Disk, durable, temporary_beside
 from streampca.data.storage import FileSystem, Storage, explained
 from streampca.errors import StoreError
 
@@ -51,10 +50,8 @@ class _FencedDisk(Disk):
 
     @contextmanager
     def writing(self, path: str) -> Iterator[BinaryIO]:
-        temporary = f"{self.scratch}/.{uuid.uuid4().hex}.tmp"
-        with open(temporary, "wb") as file:
+        temporary = temporary_beside(f"{self.scratch}/")
+        with durable(temporary) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
         os.stat(temporary)  # a late task must not even make the target's folder
         self.move(temporary, path)

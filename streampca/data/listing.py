@@ -1,22 +1,18 @@
 """Which Parquet files some inputs name. Whatever is passed over is recorded, with the reason."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import takewhile
 
 from streampca.data import lakes, partitions, paths
-from streampca.data.storage import Entry, Storage, explained, for_each
+from streampca.data.search import STORE_MARKER as STORE_MARKER
+from streampca.data.search import Search, has_extension
+from streampca.data.storage import Entry, Looking, Storage, explained, for_each
 from streampca.errors import DataError, some
 
-STORE_MARKER = "_streampca"
-EXTENSIONS = (".parquet", ".parq", ".pq")
 MAGIC = b"PAR1"
-FEW_REQUESTS = 2
-WORK_IN_PROGRESS = re.compile(r"_temporary|\.spark-staging.*|\.hive-staging.*")
 SCORE_NAME = re.compile(r"(\d{6,}-.*)\.[0-9a-f]{12}\.\d{3}\.parquet")  # of a file that `transform` writes
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")  # how Python holds such bytes
 LEFTOVERS = (".tmp", ".temp", ".bak", "~", ".partial", ".crdownload", ".inprogress", "._copying_")
@@ -75,14 +71,15 @@ class Listing:
 _hive_of = lru_cache(maxsize=4096)(partitions.hive_of)
 
 
-def _detours(file: File) -> tuple[bool, bool]:
+def _direct_first(file: File) -> tuple[bool, bool, str]:
+    """Where a file is reached both directly and by a link, its own name gives its partition."""
     is_linked = file.path != file.real
-    return is_linked and file.hive != _hive_of(paths.parent(file.real)), is_linked
+    return is_linked and file.hive != _hive_of(paths.parent(file.real)), is_linked, file.path
 
 
 def list_inputs(inputs: Sequence[str], storage: Storage, known: Container[str] = (), output: str = "") -> Listing:
     """Lists files, folders and globs. `known` files are taken to be Parquet; `output` is never input."""
-    lister = _Lister(inputs, storage.remembering(), known, output)
+    lister = _Lister(inputs, Looking(storage.options), known, output)
     for path in dict.fromkeys(inputs):
         with explained(DataError, f"list {path}"):
             lister.add(path)
@@ -106,13 +103,15 @@ def locate(files: Iterable[File], storage: Storage) -> dict[str, File]:
     def present(folder: str) -> list[File]:
         with explained(DataError, f"list {folder}"):
             entries = storage.at(folder).children(folder)
-        return [
-            replace(File.at(now), hive=was.hive, stamp=now.stamp if was.stamp or now.size != was.size else "")
-            for now in entries
-            if (was := by_folder[folder].get(now.path))
-        ]
+        before = by_folder[folder]
+        return [_as_it_is(before[entry.path], entry) for entry in entries if entry.path in before]
 
     return found | {file.real: file for each in for_each(present, list(by_folder), str) for file in each}
+
+
+def _as_it_is(was: File, now: Entry) -> File:
+    """A file of a Delta table has no stamp, and gains one only if it has plainly changed."""
+    return replace(File.at(now), hive=was.hive, stamp=now.stamp if was.stamp or now.size != was.size else "")
 
 
 class _Tables:
@@ -131,138 +130,61 @@ class _Tables:
 
 
 class _Lister:
-    def __init__(self, inputs: Sequence[str], storage: Storage, known: Container[str], output: str) -> None:
-        self.storage, self.known, self.listing, self.tables = storage, known, Listing(), _Tables(storage)
-        self.output = entry.real if output and (entry := storage.at(output).stat(output)) else None
-        self.inputs_in = Counter(paths.parent(path) for path in inputs if paths.protocol(path))
-        self.children: dict[str, dict[str, Entry]] = {}
-        self.stats: dict[str, Entry | None] = {}
-        self.seen: dict[object, str] = {}
+    """Decides which of the entries that a search finds are data."""
+
+    def __init__(self, inputs: Sequence[str], storage: Looking, known: Container[str], output: str) -> None:
+        self.storage, self.known = storage, known
+        self.search, self.tables = Search(inputs, storage, output), _Tables(storage)
+        self.listing = Listing(skipped=self.search.skipped, busy=self.search.busy)
+        self.seen: dict[object, str] = {}  # each file's identity, and the path that first reached it
 
     def add(self, path: str) -> None:
-        roots = self._roots(path)
-        if roots is None:
+        if (roots := self.search.roots(path)) is None:
             self.listing.absent.append(path)
             return
+        entries, live = self._below(roots, path)
+        identities = {File.at(entry): entry.inode or entry.real for entry in self._data_among(entries, path)}
+        identities |= {file: file.real for file in live}
+        if odd := next((file for file in identities if _NOT_UTF8.search(file.path + file.real)), None):
+            raise DataError(f"The name of {odd.path} is not UTF-8, so it cannot be recorded. Rename it.")
+        if not identities:
+            self.listing.empty.append(path)
+        first = [file for file in sorted(identities, key=_direct_first) if self._is_first_sight(file, identities[file])]
+        self.listing.by_input[path] = sorted(first, key=lambda file: file.path)
+
+    def _below(self, roots: list[Entry], source: str) -> tuple[list[Entry], list[File]]:
+        """The plain entries, and the current files of Delta tables."""
         entries: list[Entry] = []
         live: list[File] = []
         for root in roots:
-            if root.path == path and self._is_output(root):
-                raise DataError(f"The input {path} is inside the output folder. Write the output elsewhere.")
+            if root.path == source and self.search.is_output(root):
+                raise DataError(f"The input {source} is inside the output folder. Write the output elsewhere.")
+            if root.is_folder:
+                self.listing.walked.add(root.path)
             if table := self.tables.of(root.path if root.is_folder else paths.parent(root.path)):
                 live += self._part_of(table, root)
             elif root.is_folder:
-                plain, tables = self._walk(root.path)
+                plain, tables = self.search.walk(root.path)
                 entries += plain
                 live += [file for table in tables for file in self.tables.files(table).values()]
             else:
                 entries.append(root)
-        entries = list({entry.path: entry for entry in entries if not self._is_output(entry)}.values())
-        entries = [entry for entry in entries if not self._is_stray_output(entry, path)]
-        verdicts = for_each(lambda e: self._why_not_data(e, named=e.path == path), entries, self._to_sniff)
-        self.listing.skipped |= {entry.path: why for entry, why in zip(entries, verdicts, strict=True) if why}
-        data = {File.at(e): e.inode or e.real for e, why in zip(entries, verdicts, strict=True) if not why}
-        data |= {file: file.real for file in live}
-        if odd := next((file for file in data if _NOT_UTF8.search(file.path + file.real)), None):
-            raise DataError(f"The name of {odd.path} is not UTF-8, so it cannot be recorded. Rename it.")
-        if not data:
-            self.listing.empty.append(path)
-        # Where a file is reached both directly and by a link, its own name gives its partition.
-        direct_first = sorted(data, key=lambda file: (*_detours(file), file.path))
-        first = [file for file in direct_first if self._is_first_sight(file, data[file])]
-        self.listing.by_input[path] = sorted(first, key=lambda file: file.path)
+        return list({entry.path: entry for entry in entries}.values()), live
 
-    def _stat(self, path: str) -> Entry | None:
-        """In an object store, one listing serves all the inputs of a folder."""
-        folder, system = paths.parent(path), self.storage.at(path)
-        if self.inputs_in[folder] > FEW_REQUESTS and not path.startswith("http"):
-            if folder not in self.children:
-                self.children[folder] = {}
-                with suppress(PermissionError):  # objects may be readable where their folder is not
-                    self.children[folder] = {entry.path: entry for entry in system.children(folder)}
-            if self.children[folder]:
-                return self.children[folder].get(path)
-        if path not in self.stats:
-            self.stats[path] = system.stat(path)
-        return self.stats[path]
-
-    def _roots(self, path: str) -> list[Entry] | None:
-        """A real name wins over a pattern, for the whole path and for the folders that lead to a pattern."""
-        if entry := self._stat(path):
-            return [entry]
-        if not paths.GLOB.search(path):
-            return None
-        base = next((folder for folder in paths.ancestors(path) if self._stat(folder)), "")
-        pattern = path[len(base) + 1 :]
-        if not paths.GLOB.search(pattern.partition("/")[0]):
-            return None
-        roots: dict[str, Entry] = {}
-        for entry in sorted(self.storage.at(path).glob(base, pattern)):
-            above = list(takewhile(base.__ne__, paths.ancestors(entry.path)))
-            if hidden := [each for each in (entry.path, *above) if paths.is_hidden(paths.name(each))]:
-                self._pass_over(hidden[-1], entry.is_folder or hidden[-1] != entry.path)
-            elif roots.keys().isdisjoint(above):  # `**` also matches all that is in a folder it matches
-                roots[entry.path] = entry
-        folders = {folder for root in roots for folder in takewhile(base.__ne__, paths.ancestors(root))}
-        stores = self._stores_among(folders)
-        return [root for root in roots.values() if not stores or stores.isdisjoint(paths.ancestors(root.path))]
-
-    def _stores_among(self, folders: Iterable[str]) -> set[str]:
-        """A store's summaries and scores are Parquet too. No store has its marker in a partition's folder."""
-        markers = [f"{folder}/{STORE_MARKER}" for folder in folders if "=" not in paths.name(folder)]
-        stores = {paths.parent(entry.path) for entry in for_each(self._stat, markers, str) if entry}
-        self._name_stores(stores)
-        return stores
-
-    def _name_stores(self, stores: Iterable[str]) -> None:
-        others = (store for store in stores if (entry := self._stat(store)) and not self._is_output(entry))
-        self.listing.skipped |= dict.fromkeys(others, "it is a streampca store")
-
-    def _pass_over(self, path: str, is_folder: bool) -> None:
-        """Names a hidden file or folder if it may hold rows. Markers, checksums and logs do not."""
-        name = paths.name(path)
-        may_hold_rows = name not in (STORE_MARKER, lakes.DELTA_LOG) if is_folder else name.endswith(EXTENSIONS)
-        if may_hold_rows and not name.startswith("._") and not (self.output and paths.is_within(path, self.output)):
-            self.listing.skipped[path] = f"its name starts with {name[0]}"
+    def _data_among(self, entries: list[Entry], source: str) -> list[Entry]:
+        entries = [each for each in entries if not (self.search.is_output(each) or self._is_stray_output(each, source))]
+        reasons = for_each(lambda entry: self._why_not_data(entry, entry.path == source), entries, self._to_sniff)
+        self.listing.skipped |= {entry.path: why for entry, why in zip(entries, reasons, strict=True) if why}
+        return [entry for entry, why in zip(entries, reasons, strict=True) if not why]
 
     def _part_of(self, table: str, root: Entry) -> list[File]:
         files = self.tables.files(table)
         if root.is_folder:
-            self.listing.walked.add(root.path)
             return [file for file in files.values() if root.path == table or paths.is_within(file.path, root.path)]
         if root.path not in files:
             self.listing.skipped[root.path] = "it is not one of its Delta table's current files"
             return []
         return [files[root.path]]
-
-    def _walk(self, root: str) -> tuple[list[Entry], list[str]]:
-        """The plain files below a folder, and the Delta tables."""
-        self.listing.walked.add(root)
-        found, hidden, stores, tables = [], [], set(), set()
-        for entry in self.storage.at(root).walk(root, lambda name: not paths.is_hidden(name)):
-            folder, name = paths.parent(entry.path), paths.name(entry.path)
-            lakes.refuse_unreadable(entry.path)
-            if name == STORE_MARKER:
-                stores.add(folder)
-            elif name == lakes.DELTA_LOG:
-                tables.add(folder)
-            elif entry.is_folder and WORK_IN_PROGRESS.fullmatch(name):
-                inside = self.storage.at(root).walk(entry.path)
-                self.listing.busy[folder] = max([entry.modified, *(file.modified for file in inside)])
-            elif entry.is_folder or name.startswith((".", "_")):
-                hidden.append(entry)
-            else:
-                found.append(entry)
-        apart = stores | tables
-        if apart:
-            found, hidden = ([e for e in each if apart.isdisjoint(paths.ancestors(e.path))] for each in (found, hidden))
-        for entry in hidden:
-            self._pass_over(entry.path, entry.is_folder)
-        self._name_stores(stores)
-        return found, sorted(tables)
-
-    def _is_output(self, entry: Entry) -> bool:
-        return self.output is not None and paths.is_within(entry.real, self.output)
 
     def _is_stray_output(self, entry: Entry, source: str) -> bool:
         """A folder of scores that lies among the data is input only where it is named."""
@@ -274,13 +196,14 @@ class _Lister:
         return is_stray
 
     def _to_sniff(self, entry: Entry) -> str:
-        return "" if entry.path.lower().endswith(EXTENSIONS) or entry.real in self.known else entry.path
+        """Its path, if only its first bytes can tell whether it is Parquet."""
+        return "" if has_extension(entry.path) or entry.real in self.known else entry.path
 
-    def _why_not_data(self, entry: Entry, named: bool) -> str | None:
+    def _why_not_data(self, entry: Entry, is_named: bool) -> str | None:
         if not entry.size:
             self.listing.zero_bytes.add(entry.real)
             return "it is empty" if entry.stamp else "it is a broken link"
-        if named or not self._to_sniff(entry):
+        if is_named or not self._to_sniff(entry):
             return None
         if entry.path.lower().endswith(LEFTOVERS):
             return "its name marks a temporary or backup copy"

@@ -33,12 +33,12 @@ def comparable(texts: Sequence[str]) -> list[Decimal] | list[datetime] | list[st
         return [Decimal(text) for text in texts]
     with suppress(ValueError):
         return [_moment(text) for text in texts]
-    return [text.lower() if text.lower() in ("true", "false") else text for text in texts]
+    return [_word(text) for text in texts]
 
 
 def meanings(text: str) -> set[object]:
     """Two values are equal if they share one: 01 is 1 and 20260131 is 2026-01-31, but version 1.10 is not 1.1."""
-    found: set[object] = {text.lower() if text.lower() in ("true", "false") else text}
+    found: set[object] = {_word(text)}
     if (is_number := NUMBER.fullmatch(text)) and (number := Decimal(text)) == number.to_integral_value():
         found.add(number)
     if not is_number or len(text) == 8:
@@ -67,6 +67,11 @@ def positions(keys: Sequence[str], partitions: Sequence[Sequence[str]]) -> list[
     values = comparable(texts)
     places = [v.timestamp() if isinstance(v, datetime) else float(v) for v in values if not isinstance(v, str)]
     return places if len(places) == len(texts) else None
+
+
+def _word(text: str) -> str:
+    """Writers differ in how they capitalise a boolean."""
+    return text.lower() if text.lower() in ("true", "false") else text
 
 
 def _moment(text: str) -> datetime:

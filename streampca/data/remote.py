@@ -1,16 +1,13 @@
 """Any fsspec URL, treated as an object store: flat listings, whole-object writes, put-if-absent."""
 
 import errno
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
 import fsspec
-from fsspec.utils import glob_translate
 
-from streampca.data import paths
 from streampca.data.ranges import Ranges
 from streampca.data.secrets import hidden
 from streampca.data.storage import Entry, for_each
@@ -20,12 +17,11 @@ EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "ab
 STAMPS = ("ETag", "etag", "generation", "Last-Modified")
 TIMES = ("LastModified", "last_modified", "mtime", "created")
 UPLOAD_PART = 16 * 2**20
-FEW_FOLDERS = 4
 LASTING_ERRORS = {FileNotFoundError: errno.ENOENT, FileExistsError: errno.EEXIST, PermissionError: errno.EACCES}
 _CREDENTIALS = "Check the credentials in the environment, or under `storage_options` in a config file"
 
 
-def options_for(protocol: str, options: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+def _options_for(protocol: str, options: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """The options given for a protocol, under any of its names."""
     aliases = [alias for alias, extra in EXTRAS.items() if extra == EXTRAS.get(protocol)]
     return dict(next((options[name] for name in [protocol, *aliases] if name in options), {}))
@@ -35,7 +31,7 @@ class Remote:
     is_local = False
 
     def __init__(self, protocol: str, options: Mapping[str, Mapping[str, Any]]) -> None:
-        self.protocol, self.options = protocol, options_for(protocol, options)
+        self.protocol, self.options = protocol, _options_for(protocol, options)
 
     @contextmanager
     def _using(self, path: str) -> Iterator[Any]:
@@ -105,17 +101,14 @@ class Remote:
                 closed[subfolder] = max(closed.get(subfolder, 0), entry.modified)
             else:
                 yield entry
-        yield from (_folder(path, modified) for path, modified in closed.items())
-
-    def glob(self, folder: str, pattern: str) -> list[Entry]:
-        return Remembering(self.protocol, {self.protocol: self.options}).glob(folder, pattern)
+        yield from (folder_entry(path, modified) for path, modified in closed.items())
 
     def open(self, path: str, size: int) -> Ranges:
         return Ranges(lambda start, end: self.read(path, start, end), size)
 
     def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
         with self._using(path) as backend:
-            return backend.cat_file(path, start=start or (0 if end else None), end=end)
+            return backend.cat_file(path, start=start, end=end) if start or end else backend.cat_file(path)
 
     @contextmanager
     def writing(self, path: str) -> Iterator[Any]:
@@ -154,60 +147,6 @@ class Remote:
         """An object store has no empty folders."""
 
 
-class Remembering(Remote):
-    """For one look at the input. A pattern is expanded by a flat listing, which then answers for all below it."""
-
-    def __init__(self, protocol: str, options: Mapping[str, Mapping[str, Any]]) -> None:
-        super().__init__(protocol, options)
-        self.folders: dict[str, dict[str, Entry]] = {}  # whose children are all known
-        self.whole: set[str] = set()  # whose descendants are
-
-    def _is_known(self, folder: str) -> bool:
-        return folder in self.whole or not self.whole.isdisjoint(paths.ancestors(folder))
-
-    def stat(self, path: str, resolve: bool = True) -> Entry | None:
-        if (folder := paths.parent(path)) in self.folders or self._is_known(folder):
-            return self.folders.get(folder, {}).get(path)
-        return super().stat(path)
-
-    def children(self, folder: str) -> list[Entry]:
-        if folder in self.folders or self._is_known(folder):
-            return list(self.folders.get(folder, {}).values())
-        return super().children(folder)
-
-    def _files(self, folder: str) -> list[Entry]:
-        if not self._is_known(folder):
-            return super()._files(folder)
-        return [entry for entry in self._descendants(folder) if not entry.is_folder]
-
-    def _descendants(self, folder: str) -> Iterator[Entry]:
-        for entry in self.folders.get(folder, {}).values():
-            yield entry
-            yield from self._descendants(entry.path)
-
-    def glob(self, folder: str, pattern: str) -> list[Entry]:
-        children = self.children(folder)
-        self.folders[folder] = {entry.path: entry for entry in children}
-        subfolders, leads = [each.path for each in children if each.is_folder], _matcher(pattern.partition("/")[0])
-        wanted = [path for path in subfolders if leads(paths.name(path))]
-        # Listing the others too is the cheaper way, unless they are most of the folder.
-        roots = [folder] if len(wanted) > max(FEW_FOLDERS, len(subfolders) // 10) else wanted
-        for root, files in zip(roots, for_each(self._files, roots, str), strict=True):
-            self._remember(root, files)
-        matches = _matcher(pattern)
-        return [entry for entry in self._descendants(folder) if matches(entry.path[len(folder) + 1 :])]
-
-    def _remember(self, root: str, files: list[Entry]) -> None:
-        self.whole.add(root)
-        for entry in files:
-            while entry.path != root:
-                siblings = self.folders.setdefault(folder := paths.parent(entry.path), {})
-                siblings[entry.path] = entry
-                if folder in self.folders.get(paths.parent(folder), {}):
-                    break
-                entry = _folder(folder, 0.0)
-
-
 class _Upload:
     """What a writer needs of a file. Only `writing` may close it, since that is what publishes it."""
 
@@ -229,19 +168,13 @@ class _Upload:
     close = flush
 
 
-def _matcher(pattern: str) -> Callable[[str], object]:
-    """As on a disk, ** crosses folders only where it stands alone."""
-    parts = [part if part == "**" else re.sub(r"\*+", "*", part) for part in pattern.split("/")]
-    return re.compile(glob_translate("/".join(parts))).match
-
-
 def _real(path: str) -> str:
     """s3:// and s3a:// reach the same object."""
     scheme, _, rest = path.partition(":")
     return f"{EXTRAS.get(scheme, scheme)}:{rest}"
 
 
-def _folder(path: str, modified: float) -> Entry:
+def folder_entry(path: str, modified: float = 0.0) -> Entry:
     return Entry(path, _real(path), 0, "", modified, is_folder=True)
 
 

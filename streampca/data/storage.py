@@ -37,8 +37,6 @@ class FileSystem(Protocol):
     def walk(self, folder: str, enter: Callable[[str], bool] = ...) -> Iterator[Entry]:
         """Every file below the folder. A subfolder whose name `enter` refuses is one entry."""
 
-    def glob(self, folder: str, pattern: str) -> list[Entry]: ...
-
     def open(self, path: str, size: int) -> AbstractContextManager[Any]:
         """For PyArrow to read."""
 
@@ -58,6 +56,10 @@ class FileSystem(Protocol):
     def remove_if_empty(self, folders: Iterable[str]) -> None: ...
 
 
+class Searchable(FileSystem, Protocol):
+    def glob(self, folder: str, pattern: str) -> list[Entry]: ...
+
+
 @dataclass(frozen=True)
 class Storage:
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
@@ -67,27 +69,29 @@ class Storage:
             from streampca.data.remote import Remote
 
             return Remote(protocol, self.options)
-        from streampca.data.disk import Disk
-
-        return Disk()
-
-    def remembering(self) -> "Storage":
-        """For one look at the input: in an object store, what a pattern's listing showed is not asked again."""
-        return _Remembering(self.options)
+        return _disk()
 
 
 @dataclass(frozen=True)
-class _Remembering(Storage):
-    systems: dict[str, FileSystem] = field(default_factory=dict, repr=False)
+class Looking(Storage):
+    """For one look at the input: in an object store, what a pattern's listing showed is not asked again."""
 
-    def at(self, path: str) -> FileSystem:
+    systems: dict[str, Searchable] = field(default_factory=dict, repr=False)
+
+    def at(self, path: str) -> Searchable:
         if not (protocol := paths.protocol(path)):
-            return super().at(path)
+            return _disk()
         if protocol not in self.systems:
-            from streampca.data.remote import Remembering
+            from streampca.data.remote_globs import Remembering
 
             self.systems[protocol] = Remembering(protocol, self.options)
         return self.systems[protocol]
+
+
+def _disk() -> Searchable:
+    from streampca.data.disk import Disk  # which imports this module
+
+    return Disk()
 
 
 def for_each(function: Callable[[T], R], items: list[T], path: Callable[[T], str], local_threads: int = 1) -> list[R]:

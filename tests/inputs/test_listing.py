@@ -31,19 +31,30 @@ def test_markers_are_ignored_and_whatever_may_hold_rows_is_named(source):
         write(f"data/{name}", B[[row]])
     for name in ["_SUCCESS", ".a.parq.crc", "._b.parquet", ".DS_Store"]:
         put(f"data/{name}", b"marker")
-    for name in ["_metadata", "_old/a.parquet", ".draft.parquet", "_copy.parquet", "a.parq.bak", "d.parquet.tmp"]:
+    for name in ["_metadata", "_old/a.parquet", ".draft.parquet", "_copy.PQ", "a.parq.bak", "d.parquet.tmp"]:
         write(f"data/{name}", WRONG)
     put("data/notes.txt", b"hello")
     put("data/zero.parquet")
     result = succeed("fit", source, "-o", "model")
     result.assert_is_pca_of(B)
-    named = {"data/_old", "data/_copy.parquet", "data/a.parq.bak", "data/d.parquet.tmp", "data/notes.txt"}
+    named = {"data/_old", "data/_copy.PQ", "data/a.parq.bak", "data/d.parquet.tmp", "data/notes.txt"}
     assert skipped(result).keys() - {"data/.draft.parquet"} == named | {"data/zero.parquet"}
     assert "data/.draft.parquet" in skipped(result) or source != "data"  # no `*` matches a leading dot
 
 
 def test_a_file_named_outright_is_read_whatever_its_name():
     succeed("fit", write("_sample.bak", B), "-o", "model").assert_is_pca_of(B)
+
+
+@pytest.mark.parametrize("abandoned", ["_temporary", ".spark-staging-1"])
+def test_an_abandoned_write_does_not_hide_one_in_progress(abandoned):
+    write("data/a.parquet", B)
+    succeed(*FIT)
+    write("data/b.parquet", WRONG)
+    os.mkdir("data/_temporary")
+    os.mkdir("data/.spark-staging-1")
+    os.utime(f"data/{abandoned}", (0, 0))
+    succeed(*FIT).assert_is_pca_of(B)
 
 
 def test_empty_files_and_row_groups():
