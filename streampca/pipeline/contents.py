@@ -21,6 +21,10 @@ NO_SUMMARY = (
     "This model was fitted by Krylov's method, which keeps no summary of the rows. It cannot be merged, and can take "
     "only more files, while its own are unchanged. Fit all the rows at once, or fit with method='tsqr'."
 )
+PREPARED_DIFFERENTLY = (
+    "The two models prepare their rows differently (missing values, logarithms, a filter or weights), "
+    "so they cannot be merged. Fit both with the same settings."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,21 +142,21 @@ def _agreed(ours: Contents, theirs: Contents) -> tuple[Contents, Contents]:
     """The two with one recipe."""
     if ours.recipe.width == theirs.recipe.width and ours.has_names != theirs.has_names:
         sources = (ours if ours.has_names else theirs).recipe.sources
+        if any(source.step != "none" for source in sources):  # an array's rows were taken as they were
+            raise DataError(PREPARED_DIFFERENTLY)
         ours, theirs = (each if each.has_names else each.named(sources) for each in (ours, theirs))
     one, other = ours.recipe, theirs.recipe
     if odd := set(one.names) ^ set(other.names):
         raise DataError(f"Only models of the same features can be merged, and only one has {some(sorted(odd))}.")
     is_alike = set(one.sources) == set(other.sources) and replace(other, sources=one.sources) == one
     if not is_alike or ours.has_relative_weights != theirs.has_relative_weights:
-        raise DataError(
-            "The two models prepare their rows differently (missing values, logarithms, a filter or weights), "
-            "so they cannot be merged. Fit both with the same settings."
-        )
+        raise DataError(PREPARED_DIFFERENTLY)
     if one.sources != other.sources:
         places = {name: place for place, name in enumerate(other.names)}
         order = [places[name] for name in one.names]
         batches = tuple(Batch(each.members, _reordered(each.summary, order)) for each in theirs.batches)
-        theirs = replace(theirs.settled(), loose=_reordered(theirs.settled().loose, order), batches=batches)
+        theirs = theirs.settled()
+        theirs = replace(theirs, loose=_reordered(theirs.loose, order), batches=batches)
     return ours, theirs
 
 

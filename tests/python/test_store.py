@@ -191,3 +191,11 @@ def test_urls_are_read_and_written_with_the_config_and_no_secret_is_stored():
         assert not any(s3.options["secret"].encode() in content for content in bucket.contents().values())
     finally:
         s3.server.shutdown()
+
+
+def test_a_model_of_arrays_is_not_merged_with_one_of_logarithms():
+    succeed("fit", write("data.parquet", B + 20), "-o", "model", *sets(input__log=["x"]))
+    logged, plain = streampca.load("model"), PCA().fit(B + 20)
+    for one, other in (logged, plain), (plain, logged):
+        with pytest.raises(DataError, match="prepare their rows differently"):
+            one.merge(other)
