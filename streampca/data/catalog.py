@@ -3,26 +3,22 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate, dropwhile, islice
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
-from streampca.data import partitions, reader, types, vectors
+from streampca.data import partitions, types, vectors
 from streampca.data.footers import Footer
-from streampca.data.listing import File
+from streampca.data.glances import Glances
 from streampca.data.recipe import Recipe
 from streampca.data.storage import Storage
 from streampca.data.types import Kind
 from streampca.errors import DataError, SettingsError, some, suggest
 
-PEEK_ROWS, PEEK_LIST_ROWS = 1024, 64
-PEEK_LISTS = 32
-PEEK_BYTES = 16 * 2**20
 AGREEMENT = 0.9  # lists that mostly have one length are a vector, and the odd rows are then reported
 _IDENTIFIER = re.compile(
     r"(?i:index|id|id[_ ].*|.*[_ .-]id)|.*[a-z0-9]I[dD]|.*\.index"
@@ -52,16 +48,16 @@ class Entry:
 
 class Catalog:
     def __init__(self, footers: Iterable[Footer], storage: Storage) -> None:
-        self.storage = storage
         every = list(footers)
         self.footers = [footer for footer in every if footer.rows] or every  # an empty file's schema is moot
         self.entries: dict[str, Entry] = {}
-        self._lists: dict[tuple[File, str], pa.Array] = {}
+        self._glances = Glances(storage)
         # One example of each schema and set of keys stands for all the files like it.
         self.examples = list({(id(f.schema), *f.file.keys): f for f in self.footers}.values())
         for footer in self.examples:
             for name, column in footer.schema.columns.items():
-                entry = self.entries.get(name) or self.entries.setdefault(name, Entry(path=column.path))
+                if not (entry := self.entries.get(name)):
+                    entry = self.entries[name] = Entry(path=column.path)
                 entry.kinds.setdefault(column.kind, footer)
                 entry.is_index |= name in footer.schema.index or name == footer.schema.counter
                 if column.type not in entry.types:
@@ -112,7 +108,7 @@ class Catalog:
         return None
 
     def holds_numbers_as_text(self, name: str, footer: Footer | None = None) -> bool:
-        blocks = self._peek(footer, name) if footer else self._blocks(name, Kind.TEXT)
+        blocks = self._glance(footer, name) if footer else self._blocks(name, Kind.TEXT)
         values = types.decoded(next(blocks, pa.nulls(0))).cast(pa.large_binary()).drop_null().to_pylist()
         texts = {value.decode(errors="replace").strip().lower().replace(",", "") for value in values} - _NO_VALUE
         return bool(texts) and all(map(partitions.NUMBER.fullmatch, texts))
@@ -127,38 +123,17 @@ class Catalog:
         return (f for f in self.footers if (column := f.schema.columns.get(name)) and column.kind is kind)
 
     def _blocks(self, name: str, kind: Kind) -> Iterator[pa.Array]:
-        return (array for footer in self._having(name, kind) for array in self._peek(footer, name))
+        return (array for footer in self._having(name, kind) for array in self._glance(footer, name))
 
     def _with_values(self, name: str, kind: Kind) -> Footer | None:
         """The first file in which the column is of this kind and is not all null."""
-        having = self._having(name, kind) if kind is not Kind.NULL else iter(())
-        return next((f for f in having if any(array.null_count < len(array) for array in self._peek(f, name))), None)
+        if kind is Kind.NULL:
+            return None
+        having = self._having(name, kind)
+        return next((f for f in having if any(array.null_count < len(array) for array in self._glance(f, name))), None)
 
-    def _peek(self, footer: Footer, name: str) -> Iterator[pa.Array]:
-        if not footer.rows or name in footer.schema.repeated:  # that is refused later, unless it is left out
-            return
-        if is_list := footer.schema.columns[name].kind is Kind.VECTOR:
-            yield self._first_block_of_list(footer, name)
-        with closing(self._read(footer, [name])) as blocks:
-            yield from (block.column(name) for block in islice(blocks, is_list, None))
-
-    def _first_block_of_list(self, footer: Footer, name: str) -> pa.Array:
-        """Every list is looked at in turn, so the next few come with it: opening a wide file is dear."""
-        if (footer.file, name) not in self._lists:
-            columns = dropwhile(lambda each: each[0] != name, footer.schema.columns.items())
-            lists = (each for each, column in columns if column.kind is Kind.VECTOR)
-            names = [each for each in islice(lists, PEEK_LISTS) if each not in footer.schema.repeated]
-            with closing(self._read(footer, names)) as blocks:
-                block = next(blocks)
-            self._lists = {(footer.file, each): block.column(each) for each in names}
-        return self._lists[footer.file, name]
-
-    def _read(self, footer: Footer, names: list[str]) -> Generator[reader.Rows, None, None]:
-        is_list = footer.schema.columns[names[0]].kind is Kind.VECTOR
-        rows = min(
-            PEEK_LIST_ROWS if is_list else PEEK_ROWS, 2 + PEEK_BYTES * footer.rows // (sum(footer.group_bytes) + 1)
-        )
-        return reader.read(reader.Piece.whole(footer), names, reader.Reading(self.storage, rows))
+    def _glance(self, footer: Footer, name: str) -> Iterator[pa.Array]:
+        return self._glances.at(footer, name)
 
     def check(self, recipe: Recipe) -> None:
         """Refuses files that the recipe would misread, before any row is fitted."""

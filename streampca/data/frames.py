@@ -1,129 +1,23 @@
-"""Rows that are already in memory. They are chosen and prepared by the same rules as the rows of a file."""
+"""Arrow tables and pandas data frames, as rows held in memory."""
 
-from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streampca.core.blocks import DENSE_VALUES, Block
-from streampca.data import types
-from streampca.data.catalog import PEEK_ROWS, Catalog
+from streampca.data.catalog import Catalog
 from streampca.data.footers import Footer
-from streampca.data.listing import File
+from streampca.data.glances import GLANCE_ROWS
+from streampca.data.held import WHOLE, Held, Reader, footer_of, is_single_dtype
 from streampca.data.prepare import Preparation, Prepared
 from streampca.data.reader import Rows
 from streampca.data.recipe import Recipe
 from streampca.data.scores import is_single
 from streampca.data.storage import Storage
-from streampca.data.types import Schema
-
-Reader = Callable[[range], Prepared]  # of some neighbouring rows; several threads may call it
-
-WHOLE = "the input"
-_NO_COLUMNS = pa.RecordBatch.from_pylist([])
-
-
-def footer_of(name: str, rows: int, schema: pa.Schema = _NO_COLUMNS.schema) -> Footer:
-    """As if the rows were a file. Categories are labels, as an index is: readers give partition keys so."""
-    labels = (*types.pandas_index(schema)[0], *(each.name for each in schema if pa.types.is_dictionary(each.type)))
-    return Footer(File(name, name, 0, "", ""), Schema(schema, labels), 0, "", (max(rows, 1),), (0,), 0, None)
-
-
-class Held(ABC):
-    """An array or a table. Messages call it `name`, and count its rows from `first`."""
-
-    has_names = True
-
-    def __init__(self, data: Any, name: str = WHOLE, first: int = 0) -> None:
-        self.data, self.name, self.first = data, name, first
-        self.rows, self.width = data.shape
-
-    @abstractmethod
-    def reader(self, recipe: Recipe, also: Sequence[str] = ()) -> Reader:
-        """`also` names other columns that the prepared rows must have."""
-
-    @abstractmethod
-    def is_single(self, recipe: Recipe) -> bool:
-        """Whether every feature is float32 or narrower."""
-
-    @property
-    def catalog(self) -> Catalog:
-        raise TypeError("Only a table has a catalog of columns.")
-
-    def kept_sparse(self) -> "Held":
-        """The same rows, for a caller that takes sparse blocks."""
-        return self
-
-    def row_values(self, recipe: Recipe) -> int:
-        """How many numbers a row of a block holds."""
-        return recipe.width
-
-    def _numbers(self, span: range) -> range:
-        return range(self.first + span.start, self.first + span.stop)
-
-    def _reader_of(self, features: Callable[[slice], NDArray[Any]], recipe: Recipe) -> Reader:
-        footer = footer_of(self.name, self.rows)
-
-        def read(span: range) -> Prepared:
-            rows = Rows(footer, _NO_COLUMNS, self._numbers(span))
-            return _Ready(rows, recipe, features(slice(span.start, span.stop))).run()
-
-        return read
-
-
-class Matrix(Held):
-    """A NumPy array or a CSR matrix of the features themselves. Only a block is ever converted."""
-
-    has_names = False
-
-    def reader(self, recipe: Recipe, also: Sequence[str] = ()) -> Reader:
-        return self._reader_of(self._dense, recipe)
-
-    def is_single(self, recipe: Recipe) -> bool:
-        return _is_single(self.data.dtype)
-
-    def kept_sparse(self) -> Held:
-        return self if isinstance(self.data, np.ndarray) else Sparse(self.data, self.name, self.first)
-
-    def _dense(self, rows: slice) -> NDArray[Any]:
-        block = self.data[rows]
-        if isinstance(block, np.ma.MaskedArray):
-            return np.ma.filled(block.astype(np.float64), np.nan)
-        values = np.asarray(block) if isinstance(block, np.ndarray) else block.toarray()
-        return values if values.dtype in (np.float64, np.float32) else values.astype(np.float64)
-
-
-class Sparse(Matrix):
-    """A CSR matrix whose blocks stay sparse."""
-
-    def row_values(self, recipe: Recipe) -> int:
-        return max(self.data.nnz // max(self.rows, 1), 1)
-
-    def reader(self, recipe: Recipe, also: Sequence[str] = ()) -> Reader:
-        from scipy.sparse import csr_array
-
-        footer, dtype = footer_of(self.name, self.rows), np.float32 if self.is_single(recipe) else np.float64
-
-        def read(span: range) -> Prepared:
-            values, numbers = csr_array(self.data[span.start : span.stop], dtype=dtype), self._numbers(span)
-            values.sum_duplicates()  # a slice is a copy
-            odd = np.unique(np.searchsorted(values.indptr, np.flatnonzero(~np.isfinite(values.data)), "right") - 1)
-            tally: Counter[str] = Counter()
-            step = max(DENSE_VALUES // self.width, 1)
-            for start in range(0, len(odd), step):  # only these rows are made dense, to be counted or refused
-                some: Any = odd[start : start + step]
-                found = _Ready(Rows(footer, _NO_COLUMNS, some + numbers.start), recipe, values[some].toarray()).run()
-                tally += found.block.tally
-            kept = ~np.isin(np.arange(len(span)), odd) if tally["dropped"] else None
-            block = Block(values if kept is None else values[kept], tally=tally)
-            return Prepared(Rows(footer, _NO_COLUMNS, numbers), block, kept, kept is None and bool(len(odd)))
-
-        return read
 
 
 class Table(Held):
@@ -165,7 +59,7 @@ class Frame(Held):
 
     def reader(self, recipe: Recipe, also: Sequence[str] = ()) -> Reader:
         if (places := self._plain_places(recipe)) is None or also:
-            wanted = {each for name in [*recipe.columns, *also] for each in (name, name.partition(".")[0])}
+            wanted = holders_of([*recipe.columns, *also])
             self.catalog.check(recipe)
             places = [place for place, name in enumerate(self.names) if name in wanted]
             return self._table(places, lambda place: _to_arrow(self.data.iloc[:, place])).reader(recipe, also)
@@ -181,7 +75,7 @@ class Frame(Held):
     def is_single(self, recipe: Recipe) -> bool:
         if (places := self._plain_places(recipe)) is None:
             return is_single(self.catalog, recipe)
-        return all(_is_single(self.dtypes[place]) for place in places)
+        return all(is_single_dtype(self.dtypes[place]) for place in places)
 
     def _plain_places(self, recipe: Recipe) -> list[int] | None:
         """Where the features are, if they are NumPy numbers that need no preparing."""
@@ -196,10 +90,10 @@ class Frame(Held):
     def _example(self, place: int) -> pa.Array:
         """The first values of a column, as long as any other column's."""
         if _is_number(dtype := self.dtypes[place]):
-            return pa.nulls(PEEK_ROWS, pa.from_numpy_dtype(dtype if dtype.itemsize <= 8 else np.float64))
+            return pa.nulls(GLANCE_ROWS, pa.from_numpy_dtype(dtype if dtype.itemsize <= 8 else np.float64))
         column = self.data.iloc[:, place]
-        first = pa.chunked_array(_to_arrow((column.dropna() if dtype == "O" else column).iloc[:PEEK_ROWS]))
-        return pa.chunked_array([*first.chunks, pa.nulls(PEEK_ROWS - len(first), first.type)])
+        first = pa.chunked_array(_to_arrow((column.dropna() if dtype == "O" else column).iloc[:GLANCE_ROWS]))
+        return pa.chunked_array([*first.chunks, pa.nulls(GLANCE_ROWS - len(first), first.type)])
 
     def _table(self, places: list[int], column: Callable[[int], pa.Array]) -> Table:
         arrays, names = [column(place) for place in places], [self.names[place] for place in places]
@@ -208,25 +102,19 @@ class Frame(Held):
         return Table(pa.Table.from_arrays(arrays, names), self.name, self.first)
 
 
-class _Ready(Preparation):
-    """For rows that are a matrix of the features already."""
-
-    def __init__(self, rows: Rows, recipe: Recipe, values: NDArray[Any]) -> None:
-        super().__init__(rows, recipe)
-        self.values = values
-
-    def _features(self) -> NDArray[Any]:
-        return self.values
-
-
 class _TableCatalog(Catalog):
     def __init__(self, footer: Footer, table: pa.Table) -> None:
         self.table = table
         super().__init__([footer], Storage())
 
-    def _peek(self, footer: Footer, name: str) -> Iterator[pa.Array]:
-        for batch in self.table.select([footer.schema.columns[name].path[0]]).to_reader(PEEK_ROWS):
+    def _glance(self, footer: Footer, name: str) -> Iterator[pa.Array]:
+        for batch in self.table.select([footer.schema.columns[name].path[0]]).to_reader(GLANCE_ROWS):
             yield Rows(footer, batch, range(len(batch))).column(name)
+
+
+def holders_of(names: Iterable[str]) -> set[str]:
+    """The columns that these may be, or be fields of. A struct's own name may have dots too."""
+    return {holder for name in names for holder in accumulate(name.split("."), "{}.{}".format)}
 
 
 def _to_arrow(column: Any) -> pa.Array:
@@ -238,7 +126,3 @@ def _to_arrow(column: Any) -> pa.Array:
 
 def _is_number(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
-
-
-def _is_single(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" and dtype.itemsize <= 4

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import chain
 from typing import Any
 
 from streampca.core.blocks import summarise
 from streampca.core.drift import follow
 from streampca.core.model import Model, Options
+from streampca.core.moments import Moments
 from streampca.core.solving import solve
 from streampca.core.summary import Form, Summary, merge
 from streampca.data.prepare import Prepared
@@ -16,7 +16,7 @@ from streampca.data.recipe import Recipe
 from streampca.engine.shape import BLOCK_BYTES, LEAST_KRYLOV_FEATURES, Shape
 from streampca.errors import DataError, SettingsError, count
 from streampca.estimator.files import Files
-from streampca.estimator.memory import InMemory, blocks_of, checked_weights
+from streampca.estimator.memory import InMemory, blocks_of
 from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, RowSource
 from streampca.estimator.wide import by_krylov
@@ -80,7 +80,7 @@ class Fit:
                 summary = source.fold(fold)
                 self.contents = self.contents.with_batch(Batch(source.members(summary.form, is_partial), summary))
         elif is_partial and isinstance(source, InMemory) and 8 * source.held.rows * fold.recipe.width < BLOCK_BYTES:
-            for prepared in blocks_of(source.held, fold, checked_weights(weights, source.held.rows)):
+            for prepared in blocks_of(source.held, fold, weights):
                 self.contents = self.contents.with_block(prepared.block, form, source.is_single(fold.recipe))
         else:
             self.contents = self.contents.with_rows(source.fold(fold))
@@ -102,22 +102,26 @@ class Fit:
         return ("gram32" if shape.single_pays else "gram") if shape.wants_few else "tsqr"
 
     def _fit_wide(self, source: RowSource, weights: Any) -> None:
-        contents = self.contents
-        with source.passes(contents.recipe, weights) as passes:
+        recipe, found = self.contents.recipe, None
+        with source.passes(recipe, weights) as passes:
             if self.method == "krylov" and not (passes and isinstance(self.options.components, int)):
                 raise SettingsError("method='krylov' needs a count as `n_components`, and rows that can be read again.")
-            choices = self.options, self.method, self._form(source, is_partial=False)
-            found = passes and passes.parts and by_krylov(source, passes, contents.recipe, *choices)
-            if not found:
-                return self._summarise(source, weights, is_partial=False)
-        moments, self.given = found
+            if passes and passes.parts:
+                form = self._form(source, is_partial=False)
+                found = by_krylov(source, passes, recipe, self.options, self.method, form)
+            if found:
+                self._keep_krylov(source, *found)
+            else:
+                self._summarise(source, weights, is_partial=False)
+
+    def _keep_krylov(self, source: RowSource, moments: Moments, model: Model) -> None:
+        contents = self.contents
         counts = only_counts(contents.recipe.width, moments.rows, moments.weight, moments.squared_weight, moments.tally)
         if isinstance(source, Files):
             contents = contents.with_batch(Batch(source.members("krylov", pinned=False), counts))
         else:
             contents = contents.with_rows(counts)
-        self.contents = replace(contents, is_summarised=False)
-        return None
+        self.contents, self.given = replace(contents, is_summarised=False), model
 
     def _refit(self, new: RowSource, weights: Any) -> None:
         """Krylov left no summary to add to, so the files that it read are read again with the new ones."""
@@ -167,11 +171,11 @@ def _as_factors(contents: Contents, settings: Settings | None) -> Contents:
         members = [member for member in batch.members if member.weight is not None]
         rough = [member for member in members if member.form != "tsqr" or not batch.store]
         if batch.summary.form == "gram" and (source := Files.again(rough, settings)):
-            exact = set(chain.from_iterable(member.summaries for member in members if member.form == "tsqr"))
-            stored = (
-                [Store(batch.store, source.storage).read_summary(name) for name in sorted(exact)] if batch.store else []
-            )
-            batch = replace(batch, summary=merge([source.fold(summarising(contents.recipe, "tsqr", source)), *stored]))
+            summaries = [source.fold(summarising(contents.recipe, "tsqr", source))]
+            if batch.store:
+                exact = {name for member in members if member.form == "tsqr" for name in member.summaries}
+                summaries += map(Store(batch.store, source.storage).read_summary, sorted(exact))
+            batch = replace(batch, summary=merge(summaries))
         batches.append(batch)
     contents = replace(contents, batches=tuple(batches))
     if contents.total.form == "gram":

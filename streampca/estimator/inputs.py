@@ -12,9 +12,10 @@ from streampca.data.choice import Wishes
 from streampca.data.recipe import Missing, Recipe
 from streampca.errors import DataError, SettingsError, some
 from streampca.estimator.files import Files
-from streampca.estimator.memory import InMemory, Stream, held, kind_of
+from streampca.estimator.memory import InMemory, held, kind_of
 from streampca.estimator.running import Settings
 from streampca.estimator.source import RowSource
+from streampca.estimator.stream import Stream
 from streampca.pipeline.contents import Contents, positional
 
 
@@ -34,8 +35,7 @@ def source_of(data: Any, config: Settings | None) -> RowSource:
         library in ("pandas", "polars") and name in ("DataFrame", "Series") for library, name in kind
     )
     if hasattr(data, "__arrow_c_stream__") and not is_in_memory:
-        is_reader = isinstance(data, pa.RecordBatchReader)
-        return Stream(data if is_reader else pa.RecordBatchReader.from_stream(data))
+        return Stream(data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data))
     if ("dask", "Series") in kind or not any(hasattr(data, each) for each in ("__len__", "__array__", "shape")):
         raise DataError(
             f"X is a {type(data).__name__}, and must be a Parquet path, an array, a table or an Arrow batch reader. "

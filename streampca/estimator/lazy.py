@@ -9,7 +9,8 @@ from typing import Any
 
 from streampca.core.blocks import Block
 from streampca.data.catalog import Catalog
-from streampca.data.frames import Frame, Matrix
+from streampca.data.frames import Frame, holders_of
+from streampca.data.held import is_single_dtype
 from streampca.data.reader import Reading
 from streampca.data.recipe import Recipe
 from streampca.data.scores import is_single
@@ -64,7 +65,7 @@ class DaskArray(_Collection):
         return collections.fold_array(self.array, weights, work, combine)
 
     def is_single(self, recipe: Recipe) -> bool:
-        return Matrix(self.array).is_single(recipe)
+        return is_single_dtype(self.array.dtype)
 
     def map(self, rowwise: Rowwise) -> Any:
         single = self.is_single(rowwise.recipe)
@@ -105,7 +106,7 @@ class DaskFrame(_Collection):
 
     def _with_only(self, names: list[str]) -> Any:
         """Dask then does not read the other columns."""
-        wanted = {each for name in names for each in (name, name.partition(".")[0])}
+        wanted = holders_of(names)
         columns = [column for column in self.frame.columns if str(column) in wanted]
         is_still_named = any(isinstance(column, str) for column in columns)
         return self.frame[columns] if self.has_names and is_still_named and len(columns) < self.width else self.frame
@@ -117,8 +118,7 @@ def _read_part(recipe: Recipe, item: tuple[Any, Any], how: Reading, advance: Adv
 
 
 def _fold_part(fold: Fold, part: Any, weights: Any) -> Any:
-    rows = held(part, PART)
-    return fold.work(blocks_of(rows, fold, checked_weights(weights, rows.rows)), block_rows(fold.recipe.width))
+    return fold.work(blocks_of(held(part, PART), fold, weights), block_rows(fold.recipe.width))
 
 
 def _map_block(rowwise: Rowwise, single: bool, block: Any) -> Any:

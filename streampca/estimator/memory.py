@@ -1,11 +1,11 @@
-"""Arrays and tables in this process, and streams of Arrow batches."""
+"""Arrays and tables in this process."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import chain, pairwise
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,16 +16,16 @@ from sklearn.utils import check_array
 from streampca.core.blocks import Block
 from streampca.core.factors import Array
 from streampca.data.catalog import Catalog
-from streampca.data.frames import WHOLE, Frame, Held, Matrix, Sparse, Table
+from streampca.data.frames import Frame, Table
+from streampca.data.held import WHOLE, Held, Matrix, Sparse
 from streampca.data.prepare import Prepared
 from streampca.data.reader import Reading
 from streampca.data.recipe import Recipe
-from streampca.data.scores import is_single
 from streampca.data.storage import Storage
 from streampca.engine import machine, threads
 from streampca.engine.products import Part
 from streampca.engine.runner import Advance, Runner
-from streampca.engine.shape import BLOCK_BYTES, PRODUCT_ROWS, block_rows
+from streampca.engine.shape import PRODUCT_ROWS, block_rows
 from streampca.errors import DataError
 from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, Passes, RowSource, Rowwise
@@ -68,11 +68,10 @@ def checked_weights(weights: Any, rows: int) -> Array | None:
     return np.broadcast_to(values, rows)
 
 
-def blocks_of(
-    rows: Held, fold: Fold, weights: Array | None, spans: Iterable[range] | None = None
-) -> Iterator[Prepared]:
-    spans = spans or threads.spans(range(rows.rows), fold.recipe.width)
-    return _prepared(rows, fold.recipe, fold.also, weights, spans)
+def blocks_of(rows: Held, fold: Fold, weights: Any) -> Iterator[Prepared]:
+    """All the rows, on this thread."""
+    spans = threads.spans(range(rows.rows), fold.recipe.width)
+    return _prepared(rows, fold.recipe, fold.also, checked_weights(weights, rows.rows), spans)
 
 
 def _prepared(
@@ -86,9 +85,12 @@ def _prepared(
 
 def _weighed(prepared: Prepared, weights: Array) -> Prepared:
     """A row that occurs 0 times is not a row."""
-    block, weights = prepared.block, weights if prepared.kept is None else weights[prepared.kept]
-    weights = weights * (1 if block.weights is None else block.weights)
-    values, weights = (block.values, weights) if weights.all() else (block.values[weights > 0], weights[weights > 0])
+    block, values = prepared.block, prepared.block.values
+    if prepared.kept is not None:
+        weights = weights[prepared.kept]
+    weights = weights * (1 if block.weights is None else block.weights)  # a copy, since the block may be kept
+    if not weights.all():
+        values, weights = values[weights > 0], weights[weights > 0]
     return replace(prepared, block=replace(block, values=values, weights=weights))
 
 
@@ -106,11 +108,13 @@ def read_again(
 
 def mapped(rows: Held, rowwise: Rowwise, is_single: bool, workers: threads.Workers = lambda: 1) -> NDArray[Any]:
     rows = rows.kept_sparse() if rowwise.takes_sparse else rows
-    out, read = rowwise.empty(rows.rows, is_single), rows.reader(rowwise.recipe) if rows.rows else None
+    out = rowwise.empty(rows.rows, is_single)
+    if not rows.rows:  # the types of an empty table mean nothing
+        return out
+    read = rows.reader(rowwise.recipe)
 
     def work(spans: Iterator[range]) -> None:
         for span in spans:
-            assert read
             rowwise.apply(read(span), out[span.start : span.stop])
 
     threads.share_out(work, rows.rows, max(rows.row_values(rowwise.recipe), len(rowwise.names)), workers)
@@ -132,7 +136,7 @@ class InMemory(RowSource):
         weights, width = checked_weights(fold.weights, self.held.rows), fold.recipe.width
 
         def work(spans: Iterator[range]) -> Any:
-            return fold.work(blocks_of(self.held, fold, weights, spans), block_rows(width))
+            return fold.work(_prepared(self.held, fold.recipe, fold.also, weights, spans), block_rows(width))
 
         results = threads.share_out(work, self.held.rows, width, self._workers)
         return results[0] if len(results) == 1 else fold.combine(results)
@@ -148,7 +152,8 @@ class InMemory(RowSource):
         spans = [range(*ends) for ends in pairwise(rows * index // parts for index in range(parts + 1))]
         read = partial(read_again, self.held, recipe, checked_weights(weights, rows))
         items = [Part(index, span, len(span)) for index, span in enumerate(spans)]
-        return nullcontext(Passes.of_rows(runner, read, items, max(min(cores, rows // (4 * recipe.width)), 1), recipe))
+        summary_tasks = max(min(cores, rows // (4 * recipe.width)), 1)
+        return nullcontext(Passes.of_rows(runner, read, items, summary_tasks, recipe))
 
     def map(self, rowwise: Rowwise) -> Any:
         values = mapped(self.held, rowwise, self.is_single(rowwise.recipe), self._workers)
@@ -156,51 +161,3 @@ class InMemory(RowSource):
 
     def _workers(self) -> int | None:
         return load_config(self.config).workers if self.config else None
-
-
-class Stream(RowSource):
-    """Arrow batches, which can be read once."""
-
-    def __init__(self, reader: pa.RecordBatchReader) -> None:
-        self.batches = (batch for batch in reader if len(batch))
-
-    @cached_property
-    def first(self) -> pa.RecordBatch:
-        if (batch := next(self.batches, None)) is None:
-            raise DataError(
-                "The batch reader gave no rows. A reader can be read only once: if it has been, make another."
-            )
-        return batch
-
-    @cached_property
-    def catalog(self) -> Catalog:
-        return Table(pa.table(self.first)).catalog
-
-    def fold(self, fold: Fold) -> Any:
-        if np.ndim(fold.weights):
-            raise DataError("For a batch reader, `sample_weight` must be the name of a column.")
-        blocks = (blocks_of(table, fold, checked_weights(fold.weights, table.rows)) for table in self._tables())
-        return fold.work(chain.from_iterable(blocks), block_rows(fold.recipe.width))
-
-    def is_single(self, recipe: Recipe) -> bool:
-        return is_single(self.catalog, recipe)
-
-    def passes(self, recipe: Recipe, weights: Any) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def map(self, rowwise: Rowwise) -> Any:
-        parts = [mapped(table, rowwise, self.is_single(rowwise.recipe)) for table in self._tables()]
-        return rowwise.contained(np.concatenate(parts))
-
-    def _tables(self) -> Iterator[Table]:
-        """Small batches are joined, since each table has its columns checked."""
-        batches: list[pa.RecordBatch] = []
-        first = size = 0
-        for batch in chain([self.first], self.batches):
-            batches.append(batch)
-            size += batch.get_total_buffer_size()
-            if size >= 3 * BLOCK_BYTES or len(batches) == 1024:
-                yield (table := Table(pa.Table.from_batches(batches), first=first))
-                batches, first, size = [], first + table.rows, 0
-        if batches:
-            yield Table(pa.Table.from_batches(batches), first=first)

@@ -13,7 +13,7 @@ from streampca.core.projecting import within_range
 from streampca.core.summary import Form, merge
 from streampca.data.catalog import Catalog
 from streampca.data.footers import Footer
-from streampca.data.frames import WHOLE, footer_of
+from streampca.data.held import WHOLE, footer_of
 from streampca.data.prepare import Prepared
 from streampca.data.recipe import Recipe, Source
 from streampca.engine.products import Part, Read

@@ -1,7 +1,6 @@
 """Wide data: whether a summary or Krylov's passes should fit it, and those passes."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from streampca.core.model import Model, Options
 from streampca.core.moments import Moments
@@ -39,16 +38,17 @@ def by_krylov(
     # Only a summary can take more rows later, so it is preferred wherever it is affordable.
     if method == "auto" and shape.may_iterate and (lacking or (passes.are_cheap and 2 * rows >= recipe.width)):
         verdict = costs.compare(shape, rows, summary, krylov, runner.budget, is_kept_current=shape.density == 1)
-        most = verdict.most_passes * verdict.is_krylov
+        most = verdict.most_passes if verdict.is_krylov else 0
     if most:
-        with (
-            Products(runner, passes.read, passes.parts, shape, krylov, passes.reads) as products,
-            suppress(*[ConvergenceError] * (method == "auto" and not lacking)),
-        ):
+        with Products(runner, passes.read, passes.parts, shape, krylov, passes.reads) as products:
             moments = products.measure()[0]
             if moments.rows < 2:
                 raise DataError(f"Krylov's method needs at least 2 rows, and has n_samples={moments.rows}.")
-            return moments, products.solve(moments, options, most)
+            try:
+                return moments, products.solve(moments, options, most)
+            except ConvergenceError:
+                if method != "auto" or lacking:  # otherwise a summary takes over
+                    raise
     if lacking:
         raise lacking
     return None

@@ -28,11 +28,12 @@ def contents_of(snapshot: Snapshot) -> Contents:
     state, store, members = snapshot.state, snapshot.store, snapshot.members
     recipe, wishes = state.recipe, Input.model_validate(state.settings["input"]).wishes
     has_names = recipe.sources != positional(recipe.width) or any(m.file.stamp != FROM_MEMORY for m in members)
-    if not (is_summarised := snapshot.version.method != "krylov"):
+    is_summarised = snapshot.version.method != "krylov"
+    if is_summarised:
+        total = snapshot.total()
+    else:
         weight = snapshot.model.effective_rows
         total = only_counts(recipe.width, snapshot.version.rows, weight, weight, Counter(state.tally))
-    else:
-        total = snapshot.total()
     whole = Batch(tuple(members), total, store.path)
     return Contents(
         recipe,
@@ -132,7 +133,7 @@ class _Writer:
 
     def members(self) -> Iterator[Member]:
         for batch in self.contents.batches:
-            yield from (self._copied(batch) if batch.store else None) or self._written(batch)
+            yield from self._copied(batch) or self._written(batch)
         if (loose := self.contents.settled().loose).rows or loose.tally:
             path = f"{self.store.path}/{FROM_MEMORY}/{uuid.uuid4().hex[:12]}"
             member = Member(File(path, path, 0, FROM_MEMORY, ""), loose.rows, pinned=True, retired=True)
@@ -150,15 +151,17 @@ class _Writer:
             if member.weight is not None
         ]
 
-    def _copied(self, batch: Batch) -> list[Member] | None:
-        """None if the store that they were loaded from has gone or been pruned: the total is then all there is."""
-        origin = Store(batch.store or "", self.store.storage)
+    def _copied(self, batch: Batch) -> list[Member]:
+        """Nothing if they are from no store, or it has gone or been pruned: the total is then all there is."""
+        if not batch.store:
+            return []
+        origin = Store(batch.store, self.store.storage)
         names = {name: name for member in batch.members for name in member.summaries}
         for name in sorted(names.keys() - self.safe):
             try:
                 summary = origin.read_summary(name)
             except StoreError:
-                return None
+                return []
             names[name] = f"{self.folder}/{paths.name(name)}"
             self.store.write_summary(names[name], summary)
-        return [replace(member, summaries=tuple(map(names.__getitem__, member.summaries))) for member in batch.members]
+        return [replace(member, summaries=tuple(names[name] for name in member.summaries)) for member in batch.members]

@@ -50,6 +50,7 @@ INPUTS = {
     "Arrow": lambda: pa.concat_tables([TABLE[:1], TABLE[1:]]),
     "Arrow batch": lambda: TABLE.to_batches()[0],
     "Arrow struct": lambda: pa.table({"point": TABLE.to_struct_array()}),
+    "pandas struct with a dot": lambda: pa.table({"at.home": TABLE.select(["x", "y"]).to_struct_array()}).to_pandas(),
     "batch reader": lambda: TABLE.to_reader(1),
     "DuckDB": lambda: duckdb.connect().from_arrow(TABLE),
 }
