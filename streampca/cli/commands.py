@@ -7,14 +7,21 @@ import click
 
 from streampca import __version__
 from streampca.cli import display, options
-from streampca.cli.options import computing, on_a_store, reporting
-from streampca.cli.outcome import print_json, printable
+from streampca.cli.options import computing, on_a_store, reporting, store_at
+from streampca.cli.outcome import print_json
 
 if TYPE_CHECKING:
     from streampca.engine.runner import Runner
     from streampca.store.store import Store
 
-Paths = tuple[str, ...]
+Texts = tuple[str, ...]
+
+# The flags of `fit` that are named as their settings are.
+_SETTING_FLAGS = {
+    "input": ("columns", "exclude", "keep", "missing"),
+    "model": ("components", "scale", "whiten", "varimax", "method"),
+    "output": ("layout", "outliers", "report"),
+}
 
 _layout = click.option("--layout", type=click.Choice(["columns", "vector"]), help="A column per score, or one list.")
 _vanished = click.option("--vanished", type=click.Choice(["keep", "delete"]), help="For the output of a file now gone.")
@@ -42,7 +49,7 @@ def cli() -> None:
 @options.accept
 @reporting(display.result)
 @computing
-def run(pipeline: str, assignments: Paths, **flags: Any) -> Any:
+def run(pipeline: str, assignments: Texts, **flags: Any) -> Any:
     """Bring a store up to date with a pipeline file.
 
     \b
@@ -74,36 +81,33 @@ def run(pipeline: str, assignments: Paths, **flags: Any) -> Any:
 @options.accept
 @reporting(display.result)
 @computing
-def fit(inputs: Paths, output: str, no_center: bool, no_scores: bool, assignments: Paths, **flags: Any) -> Any:
+def fit(inputs: Texts, output: str, no_center: bool, no_scores: bool, assignments: Texts, **flags: Any) -> Any:
     """Like `run`, with the pipeline spelled as flags.
 
     \b
       streampca fit data/ -o model -k 0.95 --scale --exclude 'raw_*'
     """
-    sections = {
-        "input": ("columns", "exclude", "keep", "missing"),
-        "model": ("components", "scale", "whiten", "varimax", "method"),
-        "output": ("layout", "outliers", "report"),
-    }
-    given = {
-        f"{section}.{name}": value
-        for section, names in sections.items()
-        for name in names
-        if (value := flags.pop(name))
-    }
-    given |= {"model.center": not no_center, "output.scores": not no_scores}
-    return _run({}, {"input.path": inputs, "output.path": output} | given, assignments, **flags)
+    given = {"input.path": inputs, "output.path": output, "model.center": not no_center, "output.scores": not no_scores}
+    for section, names in _SETTING_FLAGS.items():
+        given |= {f"{section}.{name}": value for name in names if (value := flags.pop(name))}
+    return _run({}, given, assignments, **flags)
 
 
 def _run(
-    source: Any, overrides: dict[str, Any], assignments: Paths, runner: "Runner", dry_run: bool, **flags: bool
+    source: Any,
+    overrides: dict[str, Any],
+    assignments: Texts,
+    runner: "Runner",
+    dry_run: bool,
+    full_refresh: bool,
+    accept: bool,
 ) -> Any:
     from streampca.pipeline import refit
     from streampca.pipeline.planning.request import Request
     from streampca.pipeline.settings.loading import load_pipeline
 
     pipeline = load_pipeline(source, overrides, assignments)
-    return refit.run(Request(pipeline, full_refresh=flags["full_refresh"], accept=flags["accept"]), runner, dry_run)
+    return refit.run(Request(pipeline, full_refresh=full_refresh, accept=accept), runner, dry_run)
 
 
 @cli.command()
@@ -114,7 +118,7 @@ def _run(
 @options.accept
 @reporting(display.result)
 @computing
-def update(store: str, inputs: Paths, **flags: Any) -> Any:
+def update(store: str, inputs: Texts, **flags: Any) -> Any:
     """Add files to a stored model, for good.
 
     It uses the stored settings. The files stay in the model through later runs, and if they vanish.
@@ -133,7 +137,7 @@ def update(store: str, inputs: Paths, **flags: Any) -> Any:
 @options.dry_run
 @reporting(display.result)
 @computing
-def forget(store: str, paths: Paths, **flags: Any) -> Any:
+def forget(store: str, paths: Texts, **flags: Any) -> Any:
     """Take files or folders out of a model.
 
     They stay out until `update` names them. The files themselves are not touched.
@@ -159,7 +163,7 @@ def forget(store: str, paths: Paths, **flags: Any) -> Any:
 @reporting(display.transformed)
 @computing
 def transform(
-    store: str, number: int | None, keep: Paths, layout: str | None, outliers: bool | None, **flags: Any
+    store: str, number: int | None, keep: Texts, layout: str | None, outliers: bool | None, **flags: Any
 ) -> Any:
     """Score any data with a stored model.
 
@@ -171,7 +175,8 @@ def transform(
     from streampca.pipeline.scoring.converting import convert
     from streampca.pipeline.scoring.transform import scoring
 
-    return convert(scoring(_store(store, flags["runner"]).open(number), keep or None, layout, outliers), **flags)
+    snapshot = store_at(store, flags["runner"].storage).open(number)
+    return convert(scoring(snapshot, keep or None, layout, outliers), **flags)
 
 
 @cli.command()
@@ -194,7 +199,7 @@ def reconstruct(store: str, number: int | None, **flags: Any) -> Any:
     from streampca.pipeline.scoring.converting import convert
     from streampca.pipeline.scoring.transform import reconstruction
 
-    return convert(reconstruction(_store(store, flags["runner"]), number, flags["inputs"]), **flags)
+    return convert(reconstruction(store_at(store, flags["runner"].storage), number, flags["inputs"]), **flags)
 
 
 @cli.command()
@@ -213,14 +218,7 @@ def report(store: str, number: int | None, runner: "Runner", **flags: Any) -> An
     """
     from streampca.pipeline.reporting import write_report
 
-    return write_report(_store(store, runner).open(number), runner=runner, **flags)
-
-
-def _store(path: str, runner: "Runner") -> "Store":
-    from streampca.data.paths import absolute
-    from streampca.store.store import Store
-
-    return Store(absolute(path), runner.storage)
+    return write_report(store_at(store, runner.storage).open(number), runner=runner, **flags)
 
 
 @cli.command()
@@ -271,16 +269,12 @@ def prune(store: "Store", keep_versions: int, dry_run: bool) -> Any:
     """Delete older versions, and what only they use."""
     from streampca.pipeline import versions
 
-    done = versions.prune(store, keep_versions, dry_run)
-    status = "planned" if dry_run else "published" if done.targets or done.versions else "unchanged"
-    return {"status": status, "versions": done.versions, "bytes": done.bytes, "store_bytes": done.store_bytes}
+    return versions.prune(store, keep_versions, dry_run)
 
 
 @cli.command()
 @click.argument("folder", metavar="DIR")
-@reporting(
-    lambda made: click.echo(printable(f"Wrote a pipeline and sample data. Next: streampca run {made['pipeline']}"))
-)
+@reporting(display.initialised)
 def init(folder: str) -> Any:
     """Write a commented pipeline and sample data to start from."""
     from streampca.pipeline.settings.sample import write_sample
@@ -296,6 +290,5 @@ def schema(of_config: bool) -> Any:
     from streampca.pipeline.settings.config import Config
     from streampca.pipeline.settings.sections import Pipeline
 
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | (
-        Config if of_config else Pipeline
-    ).model_json_schema()
+    kind = Config if of_config else Pipeline
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | kind.model_json_schema()

@@ -23,11 +23,8 @@ def result(found: "Result") -> None:
         _plan(found, found.plan)
     else:
         opening = "Unchanged: version" if found.status == "unchanged" else "Version"
-        shape = f"{count(found.rows, 'row')} x {count(found.features, 'feature')}"
-        _say(
-            f"{opening} {found.version}: {count(found.components or 0, 'component')} of {shape}, by {found.method}\n",
-            bold=True,
-        )
+        components = count(found.components or 0, "component")
+        _heading(f"{opening} {found.version}: {components} of {_shape(found)}, by {found.method}")
         _variance(found)
         _field("Files", _files(found.files))
     if krylov := found.krylov:
@@ -54,16 +51,17 @@ def transformed(found: "Transformed", verb: str = "score") -> None:
     past = f"{verb.removesuffix('e')}ed"
     opening = {"published": past.capitalize(), "planned": f"Would {verb}", "unchanged": f"Unchanged: already {past}"}
     what = "with version" if found.status == "unchanged" else f"{count(found.rows, 'row')} with version"
-    _say(f"{opening[found.status]} {what} {found.version}\n", bold=True)
+    _heading(f"{opening[found.status]} {what} {found.version}")
     _field("Files", _files(found.files))
-    _field("Rows", f"{found.rows_unscored:,} left null, for missing values" * bool(found.rows_unscored))
+    if found.rows_unscored:
+        _field("Rows", f"{found.rows_unscored:,} left null, for missing values")
     _columns(found.columns, found.skipped)
     _field("Output", found.paths["scores"])
     _notes(found.notes)
 
 
 def reported(found: dict[str, Any]) -> None:
-    _say(f"Wrote the report of version {found['version']}\n", bold=True)
+    _heading(f"Wrote the report of version {found['version']}")
     _field("Output", f"{found['paths']['report']} ({size(found['bytes'])})")
     _field("Rows", f"{found['rows_sampled']:,} of {found['rows']:,} are in the page")
     _field("Labels", some(found["embedded"], MOST_NAMES))
@@ -76,18 +74,8 @@ def history(found: dict[str, Any]) -> None:
         action = f"rollback to {each['restores']}" if each["restores"] else each["action"]
         drift = _amount(each["drift"]["distance"]) if each["drift"] else "-"
         state = "current" if each["current"] else "pruned" if each["pruned"] else ""
-        rows.append(
-            [
-                str(each["version"]),
-                each["time"],
-                action,
-                f"{each['rows']:,}",
-                str(each["components"]),
-                drift,
-                size(each["bytes"]),
-                state,
-            ]
-        )
+        amounts = [f"{each['rows']:,}", str(each["components"]), drift, size(each["bytes"])]
+        rows.append([str(each["version"]), each["time"], action, *amounts, state])
     _table(rows, "><<>>>><")
     _field("Store", f"{found['store']} ({size(found['store_bytes'])})")
 
@@ -97,6 +85,10 @@ def pruned(found: dict[str, Any]) -> None:
     which = f" ({some(found['versions'], MOST_NAMES)})" if found["versions"] else ""
     sizes = f"{size(found['bytes'])}, leaving {size(found['store_bytes'])}"
     _say(f"{verb} {count(len(found['versions']), 'version')}{which} and {sizes}.")
+
+
+def initialised(found: dict[str, Any]) -> None:
+    _say(f"Wrote a pipeline and sample data. Next: streampca run {found['pipeline']}")
 
 
 def _variance(found: "Result") -> None:
@@ -120,24 +112,25 @@ def _plan(found: "Result", plan: dict[str, Any]) -> None:
     outcome = (
         "would stop at a guard" if plan["guards"] else "would publish" if plan["publishes"] else "has nothing to do"
     )
-    _say(
-        f"Dry run: a run {outcome} ({count(found.rows, 'row')} x {count(found.features, 'feature')})\n",
-        bold=True,
-    )
+    _heading(f"Dry run: a run {outcome} ({_shape(found)})")
     for name in ("added", "changed", "removed", "read"):
-        _field(
-            name.capitalize(),
-            f"{count(len(plan[name]), 'file')}: {some(plan[name], 3)}" if plan[name] else "",
-        )
+        if files := plan[name]:
+            _field(name.capitalize(), f"{count(len(files), 'file')}: {some(files, 3)}")
     if plan["publishes"]:
-        _field("Kept", f"the stored summaries of {plan['batches_kept']:,} of the batches" * bool(plan["batches_kept"]))
+        if plan["batches_kept"]:
+            _field("Kept", f"the stored summaries of {plan['batches_kept']:,} of the batches")
         _field("Method", f"{found.method}: {plan['reason']}")
-        _field("Scores", count(plan["files_to_score"], "file") * bool(plan["files_to_score"]))
+        if plan["files_to_score"]:
+            _field("Scores", count(plan["files_to_score"], "file"))
     if budget := plan["budget"]:
         tasks = f"{count(budget['workers'], 'task')} at once, in blocks of {budget['block_rows']:,} rows"
         _field("Memory", f"at most about {size(budget['peak'])}: {tasks}")
     for message in plan["guards"].values():
         _field("Guard", message)
+
+
+def _shape(found: "Result") -> str:
+    return f"{count(found.rows, 'row')} x {count(found.features, 'feature')}"
 
 
 def _amount(drift: float) -> str:
@@ -178,5 +171,10 @@ def _table(rows: list[list[str]], alignment: str) -> None:
     click.echo()
 
 
+def _heading(text: str) -> None:
+    _say(text, bold=True)
+    click.echo()
+
+
 def _say(text: str, bold: bool = False) -> None:
-    click.secho(printable(text.removesuffix("\n")) + "\n" * text.endswith("\n"), bold=bold or None)
+    click.secho(printable(text), bold=bold or None)

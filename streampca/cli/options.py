@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +10,10 @@ from streampca.cli.outcome import fail, print_json
 from streampca.cli.process import start_arrow_without_pandas
 from streampca.cli.progress import showing_progress
 from streampca.errors import SettingsError
+
+if TYPE_CHECKING:
+    from streampca.data.storage import Storage
+    from streampca.store.store import Store
 
 Command = Callable[..., Any]
 
@@ -99,11 +103,16 @@ def on_a_store(command: Command) -> Command:
     @config
     @functools.wraps(command)
     def wrapper(store: str, config: str | None, **arguments: Any) -> Any:
-        from streampca.data import paths
         from streampca.data.storage import Storage
         from streampca.pipeline.settings.loading import load_config
-        from streampca.store.store import Store
 
-        return command(Store(paths.absolute(store), Storage(load_config(config).storage_options)), **arguments)
+        return command(store_at(store, Storage(load_config(config).storage_options)), **arguments)
 
     return wrapper
+
+
+def store_at(path: str, storage: "Storage") -> "Store":
+    from streampca.data.paths import absolute
+    from streampca.store.store import Store
+
+    return Store(absolute(path), storage)

@@ -34,9 +34,8 @@ def fail(error: BaseException, as_json: bool) -> int:
         message = "The machine ran out of memory. Set `memory` (--memory) to what is really free."
     elif isinstance(error, OSError):
         message = f"{error}."
-    stopped = isinstance(error, GuardError)
-    click.echo(f"{'Stopped' if stopped else 'Error'}: {printable(message)}", err=True)
+    guards = {"guards": error.guards} if isinstance(error, GuardError) else {}
+    click.echo(f"{'Stopped' if guards else 'Error'}: {printable(message)}", err=True)
     if as_json:
-        guards = {"guards": error.guards} if isinstance(error, GuardError) else {}
-        print_json({"status": "stopped" if stopped else "failed", "error": message, "exit_status": status, **guards})
+        print_json({"status": "stopped" if guards else "failed", "error": message, "exit_status": status, **guards})
     return status

@@ -9,6 +9,7 @@ from datetime import timedelta
 import click
 
 LINE_EVERY = 10.0  # seconds
+BAR_EVERY = 0.1
 QUICK_STAGE = 1.0
 
 
@@ -24,12 +25,11 @@ def showing_progress() -> Iterator[Callable[[str, int, int], None]]:
         "{task.description}", BarColumn(), "{task.fields[pace]}", console=Console(stderr=True), transient=True
     ) as bar:
         task = bar.add_task("listing", total=None, pace="")
-        yield _Pace(
-            lambda stage, done, total, pace: bar.update(
-                task, description=stage, completed=done, total=total, pace=pace
-            ),
-            0.1,
-        )
+
+        def redraw(stage: str, done: int, total: int, pace: str) -> None:
+            bar.update(task, description=stage, completed=done, total=total, pace=pace)
+
+        yield _Pace(redraw, BAR_EVERY)
 
 
 def _line(stage: str, done: int, total: int, pace: str) -> None:

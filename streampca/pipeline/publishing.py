@@ -7,7 +7,6 @@ from streampca.core.model import Model
 from streampca.core.moments import Moments
 from streampca.core.summary import Summary
 from streampca.engine.runner import Runner
-from streampca.pipeline import versions
 from streampca.store.log import Commit, Version
 from streampca.store.state import Member, State
 from streampca.store.store import Snapshot, Store
@@ -57,4 +56,4 @@ def publish(store: Store, head: Commit | None, folder: str, draft: Draft, runner
         runner = runner or Runner(store.storage, None, None, None)
         page = write_report(Snapshot(store, version), f"{store.path}/{folder}/report.html", runner)
         version = replace(version, bytes=version.bytes + page["bytes"])
-    return versions.publish(store, head, version)
+    return store.commit(head, version)

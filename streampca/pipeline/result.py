@@ -1,10 +1,12 @@
 """What a command reports: the document that `--json` prints."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
+from streampca.core.factors import Array
 from streampca.core.model import Model, component_names
 from streampca.data.recipe import Recipe
 from streampca.errors import count, some
@@ -45,21 +47,20 @@ class Result:
 
 
 def columns_of(recipe: Recipe, labels: list[str], left_out: dict[str, str]) -> dict[str, Any]:
-    features = [
-        name
-        for source in recipe.sources
-        for name in (
-            [f"{source.column}[0..{source.length - 1}]"] if source.length else [f.name for f in source.features]
-        )
-    ]
+    features = []
+    for source in recipe.sources:
+        if source.length:
+            features.append(f"{source.column}[0..{source.length - 1}]")
+        else:
+            features += [feature.name for feature in source.features]
     return {"features": features, "labels": labels, "left_out": left_out}
 
 
 def describe(snapshot: Snapshot, store_bytes: int) -> Result:
     version, state, model = snapshot.version, snapshot.state, snapshot.model
     names = state.recipe.names
-    strongest = np.argsort(-np.abs(model.axes).round(9), axis=0, kind="stable")[:STRONGEST]
     constant = [names[index] for index in np.flatnonzero(model.sdev == 0)]
+    notes = state.notes + _model_notes(model, names, constant, version.method) + tally_notes(state.tally, state.recipe)
     return Result(
         "published",
         snapshot.store.path,
@@ -77,29 +78,34 @@ def describe(snapshot: Snapshot, store_bytes: int) -> Result:
         drift=version.drift,
         variance=tables.variance(model).slice(0, model.components).drop_columns("retained").to_pylist(),
         strongest={
-            component: {names[row]: float(model.axes[row, column]) for row in strongest[:, column]}
-            for column, component in enumerate(component_names(model.components))
+            component: strongest_loadings(axis, names, STRONGEST)
+            for component, axis in zip(component_names(model.components), model.axes.T, strict=True)
         },
         constant=constant,
-        notes=state.notes
-        + _model_notes(model, names, constant, version.method)
-        + tally_notes(state.tally, state.recipe),
+        notes=notes,
         store_bytes=store_bytes,
         krylov={"passes": model.passes + 1, "residual": model.misfit} if version.method == "krylov" else None,
     )
 
 
+def strongest_loadings(axis: Array, names: Sequence[str], most: int) -> dict[str, float]:
+    """By feature, the largest in size first. Ties go to the first feature."""
+    return {names[place]: float(axis[place]) for place in np.argsort(-np.abs(axis).round(9), kind="stable")[:most]}
+
+
 def tally_notes(tally: dict[str, int], recipe: Recipe) -> list[str]:
     notes = []
-    kinds = [(key.partition(":")[0], key.partition(":")[2], number) for key, number in tally.items() if number]
-    if gaps := [f"{name} ({number:,})" for kind, name, number in kinds if kind == "missing"]:
-        notes.append(f"Missing values{' were filled with the mean' * (recipe.missing == 'mean')}: {some(gaps)}.")
-    for kind, name, number in kinds:
-        if kind == "unlisted":
-            notes.append(
-                f"In {count(number, 'row')}, {name} has a value that `one_hot` does not list, so its features are 0."
-            )
-    return notes
+    if gaps := [f"{name} ({number:,})" for name, number in _counted("missing:", tally).items()]:
+        filled = " were filled with the mean" if recipe.missing == "mean" else ""
+        notes.append(f"Missing values{filled}: {some(gaps)}.")
+    return notes + [
+        f"In {count(number, 'row')}, {name} has a value that `one_hot` does not list, so its features are 0."
+        for name, number in _counted("unlisted:", tally).items()
+    ]
+
+
+def _counted(prefix: str, tally: dict[str, int]) -> dict[str, int]:
+    return {key.removeprefix(prefix): number for key, number in tally.items() if number and key.startswith(prefix)}
 
 
 def _model_notes(model: Model, names: list[str], constant: list[str], method: str) -> list[str]:

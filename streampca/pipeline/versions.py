@@ -9,7 +9,7 @@ from streampca.data.storage import for_each
 from streampca.errors import StoreError, StreampcaError
 from streampca.pipeline.result import NO_FILES, Result, describe
 from streampca.store import prune as pruning
-from streampca.store.log import Commit, LostRace, Version, now
+from streampca.store.log import Commit, LostRace, now
 from streampca.store.store import Snapshot, Store
 
 T = TypeVar("T")
@@ -31,16 +31,7 @@ def on_top_of_the_log(store: Store, attempt: Callable[[Commit | None], T]) -> T:
     raise StoreError(f"Other writers committed to {store.path} {MOST_RACES} times during this run. Run it again.")
 
 
-def publish(store: Store, head: Commit | None, version: Version) -> Commit:
-    commit = Commit(
-        version.entry, version, head.oldest if head else 1, (head.store_bytes if head else 0) + version.bytes
-    )
-    store.flush(version)
-    store.log.append(commit)
-    return commit
-
-
-def show(store: Store, number: int | None = None) -> Result:
+def show(store: Store, number: int | None) -> Result:
     head = store.head()
     return describe(store.open(number, head), head.store_bytes)
 
@@ -66,14 +57,23 @@ def rollback(store: Store, number: int) -> Result:
     def attempt(head: Commit | None) -> Result:
         head = head or store.head()
         target, current = store.open(number, head), store.open(head=head)
-        result = describe(target, head.store_bytes)
         if target.version.folder == current.version.folder:
             files = current.version.files | NO_FILES
             return replace(describe(current, head.store_bytes), status="unchanged", files=files, drift=None)
+        result = describe(target, head.store_bytes)  # first, so that a damaged version is never made current
         files, drift = _difference(current, target)
-        version = replace(target.version, number=current.version.number + 1, entry=head.number + 1, time=now())
-        version = replace(version, action="rollback", restores=number, files=files, drift=drift, bytes=0)
-        publish(store, head, version)
+        version = replace(
+            target.version,
+            number=current.version.number + 1,
+            entry=head.number + 1,
+            time=now(),
+            action="rollback",
+            restores=number,
+            files=files,
+            drift=drift,
+            bytes=0,
+        )
+        store.commit(head, version)
         return replace(result, version=version.number, files=files, drift=drift)
 
     result = on_top_of_the_log(store, attempt)
@@ -82,22 +82,26 @@ def rollback(store: Store, number: int) -> Result:
 
 
 def _difference(current: Snapshot, target: Snapshot) -> tuple[dict[str, int], dict[str, Any] | None]:
-    after = {m.file.real: m.file.fingerprint for m in target.members if m.weight is not None}
+    after = _fingerprints(target)
     try:
-        before = {m.file.real: m.file.fingerprint for m in current.members if m.weight is not None}
+        before = _fingerprints(current)
         _, drift = follow(current.model, current.state.recipe.names, target.model, target.state.recipe.names)
     except StoreError:  # a damaged version is a good reason to roll back
         return NO_FILES | {"total": len(after)}, None
-    changed = sum(before[real] != after[real] for real in before.keys() & after.keys())
     files = {
         "added": len(after.keys() - before.keys()),
-        "changed": changed,
+        "changed": sum(before[real] != after[real] for real in before.keys() & after.keys()),
         "removed": len(before.keys() - after.keys()),
+        "total": len(after),
     }
-    return NO_FILES | files | {"total": len(after)}, asdict(drift)
+    return NO_FILES | files, asdict(drift)
 
 
-def prune(store: Store, keep: int, dry_run: bool = False) -> pruning.Pruning:
+def _fingerprints(snapshot: Snapshot) -> dict[str, object]:
+    return {member.file.real: member.file.fingerprint for member in snapshot.members if member.weight is not None}
+
+
+def prune(store: Store, keep: int, dry_run: bool = False) -> dict[str, Any]:
     def attempt(head: Commit | None) -> pruning.Pruning:
         head = head or store.head()
         plan = pruning.plan_prune(store, head, keep)
@@ -105,7 +109,9 @@ def prune(store: Store, keep: int, dry_run: bool = False) -> pruning.Pruning:
             pruning.prune(store, head, plan)
         return plan
 
-    return on_top_of_the_log(store, attempt)
+    done = on_top_of_the_log(store, attempt)
+    status = "planned" if dry_run else "published" if done.targets or done.versions else "unchanged"
+    return {"status": status, "versions": done.versions, "bytes": done.bytes, "store_bytes": done.store_bytes}
 
 
 def keep_only(store: Store, keep: int | None, result: Result) -> Result:
@@ -113,7 +119,7 @@ def keep_only(store: Store, keep: int | None, result: Result) -> Result:
     try:
         if not keep or (result.status == "unchanged" and _versions_held(store.head()) <= keep):
             return result
-        return replace(result, store_bytes=prune(store, keep).store_bytes)
+        return replace(result, store_bytes=prune(store, keep)["store_bytes"])
     except StreampcaError as error:
         return replace(result, notes=[*result.notes, f"Old versions were not all pruned. {error}"])
 

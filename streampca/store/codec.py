@@ -65,7 +65,8 @@ def decode_summary(content: bytes) -> Summary:
 
 
 def encode_model(model: Model) -> bytes:
-    _write(_values(model), sink := io.BytesIO())
+    sink = io.BytesIO()
+    _write(_values(model), sink)
     return sink.getvalue()
 
 
@@ -91,8 +92,7 @@ def _write(values: dict[str, Any], sink: BinaryIO) -> None:
         "crc32": reduce(lambda checksum, part: zlib.crc32(part.data, checksum), flat, 0),
     }
     table = pa.table({"value": pa.chunked_array(flat, pa.float64())}, metadata={"streampca": encode_json(header)})
-    plain: dict[str, Any] = {"use_dictionary": False, "compression": "none", "write_statistics": False}
-    pq.write_table(table, sink, GROUP_VALUES, **plain)
+    pq.write_table(table, sink, GROUP_VALUES, use_dictionary=False, compression="none", write_statistics=False)
 
 
 def _decode(content: bytes) -> dict[str, Any]:
@@ -102,7 +102,9 @@ def _decode(content: bytes) -> dict[str, Any]:
     flat, filled, checksum = np.empty(sum(sizes)), 0, 0
     for group in range(file.num_row_groups):
         part = file.read_row_group(group, use_threads=False)["value"].to_numpy()
-        flat[filled : filled + len(part)], filled, checksum = part, filled + len(part), zlib.crc32(part, checksum)
+        flat[filled : filled + len(part)] = part
+        filled += len(part)
+        checksum = zlib.crc32(part, checksum)
     if filled != len(flat) or checksum != header["crc32"]:
         raise ValueError("its checksum does not match")
     parts = zip(header["shapes"], np.split(flat, np.cumsum(sizes)[:-1]), strict=True)

@@ -101,18 +101,19 @@ class Log:
     def append(self, commit: Commit) -> None:
         path, content = self._path(commit.number), codec.encode_json({"format": FORMAT, **asdict(commit)})
         self.offered = commit.number
-        for attempts_left in reversed(range(CREATE_ATTEMPTS)):
-            try:
-                return self.system.create(path, content)
-            except OSError as error:
-                # The reply may have been lost, or a retry may have met its own object: the entry decides.
-                if (found := self.peek(commit.number)) == content:
-                    return None
-                if found is not None:
-                    raise LostRace from None
-                if not attempts_left:
-                    raise StoreError(f"Could not write {path}: {error.strerror or error}.") from error
-        return None
+        with explained(StoreError, f"write {path}"):
+            for attempts_left in reversed(range(CREATE_ATTEMPTS)):
+                try:
+                    self.system.create(path, content)
+                    return
+                except OSError:
+                    # The reply may have been lost, or a retry may have met its own object: the entry decides.
+                    if (found := self.peek(commit.number)) == content:
+                        return
+                    if found is not None:
+                        raise LostRace from None
+                    if not attempts_left:
+                        raise
 
     def peek(self, number: int) -> bytes | None:
         """None only if the entry is certainly absent."""

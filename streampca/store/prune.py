@@ -13,7 +13,7 @@ from streampca.store.log import Commit
 from streampca.store.store import Store
 
 GRACE = 7 * 86_400  # what a killed run left is kept this long, so that the next can resume from it
-_OWNED = re.compile(r"(versions/(\d+)-[0-9a-f]{12})(?:/.*)?|summaries/(\d+)/.*")
+_OWNED = re.compile(r"(?P<folder>versions/(?P<draft>\d+)-[0-9a-f]{12})(?:/.*)?|summaries/(?P<summary>\d+)/.*")
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,13 @@ def plan_prune(store: Store, head: Commit, keep: int) -> Pruning:
     doomed: Counter[str] = Counter()
     total, long_ago = 0, time.time() - GRACE
     for entry in _contents(store):
-        name, size = entry.path[len(store.path) + 1 :], 0 if entry.is_folder else entry.size
+        name = entry.path.removeprefix(f"{store.path}/")
+        size = 0 if entry.is_folder else entry.size
         total += size
         if owned := _OWNED.fullmatch(name):
-            target, made_for = owned[1] or name, int(owned[2] or owned[3])
+            target, made_for = owned["folder"] or name, int(owned["draft"] or owned["summary"])
             # Nothing made for an entry that exists can still be published, but a later run may copy its summaries.
-            may_be_copied = not owned[1] and made_for > current.entry and entry.modified > long_ago
+            may_be_copied = owned["summary"] and made_for > current.entry and entry.modified > long_ago
             if made_for <= head.number and not may_be_copied and target not in used:
                 doomed[target] += size
         elif is_temporary(name) and entry.modified < long_ago:

@@ -13,14 +13,20 @@ from streampca.core.model import Model
 from streampca.core.summary import Summary, merge
 from streampca.data import paths
 from streampca.data.disk import flush_folders, temporary_beside
-from streampca.data.listing import STORE_MARKER
 from streampca.data.storage import FileSystem, Storage, explained
-from streampca.errors import SettingsError, StoreError, some
+from streampca.errors import SettingsError, StoreError
 from streampca.store import codec, state, tables
+from streampca.store.claim import claim, is_claimed
 from streampca.store.log import Commit, Log, Version
 from streampca.store.state import Member, State
 
 T = TypeVar("T")
+
+# Within a version's folder.
+_STATE = "state/state.json"
+_MEMBERS = "state/files.parquet"
+_MODEL = "state/model.parquet"
+_TOTAL = "state/total.parquet"
 
 _REFIT = "Fit again with --full-refresh, or restore it from a backup."
 _ROLL_BACK = "Restore it from a backup, `rollback` to a version that is whole, or fit into a new folder."
@@ -61,17 +67,12 @@ class Store:
 
     def check_is_ours(self) -> bool:
         """Whether the store exists yet. Refuses a place that holds anything else."""
-        with explained(StoreError, f"list {self.path}"):
-            if (entry := self.system.stat(self.path)) and not entry.is_folder and entry.size:
-                raise StoreError(f"The output {self.path} is a file. Name a new or empty folder.")
-            names = [paths.name(entry.path) for entry in self.system.children(self.path)]
-        others = [name for name in names if not name.startswith(".") and name != "lost+found"]
-        if others and STORE_MARKER not in names and not self.system.stat(f"{self.path}/{STORE_MARKER}"):
-            raise StoreError(
-                f"The output folder {self.path} is not a streampca store, and holds other things: "
-                f"{some(sorted(others))}. Name a new or empty folder."
-            )
-        return bool(others)
+        return is_claimed(self.system, self.path)
+
+    def create(self) -> None:
+        if not (self.check_is_ours() and self.log.head()):
+            self._check_has_not_lost_its_log()
+            claim(self.system, self.path)
 
     def _check_has_not_lost_its_log(self) -> None:
         """Starting again at version 1 would silently drop the rows that cannot be read again."""
@@ -80,24 +81,6 @@ class Store:
         was_committed = os.path.islink(f"{self.path}/latest") or any(name > _version_prefix(2) for name in folders)
         if was_committed and not self.log.head():
             raise StoreError(f"{self.path} has versions but no log. Restore its `log` folder, or name a new folder.")
-
-    def create(self) -> None:
-        """Marks the folder as a store, and makes sure that two writers cannot both create one name."""
-        if self.check_is_ours() and self.log.head():
-            return
-        self._check_has_not_lost_its_log()
-        marker, content = f"{self.path}/{STORE_MARKER}", b"This folder is a streampca store.\n"
-        with explained(StoreError, f"create the store {self.path}"):
-            with suppress(FileExistsError):
-                self.system.create(marker, content)
-            try:
-                self.system.create(marker, content)
-            except FileExistsError:
-                return
-        raise StoreError(
-            f"The server behind {self.path} ignores conditional writes, so two runs could overwrite each "
-            "other's commits. Put the store on a server that honours them, or on a disk."
-        )
 
     def write(self, name: str, content: bytes) -> None:
         with self._writing(name) as file:
@@ -161,16 +144,21 @@ class Store:
     ) -> None:
         for name, table in tables.each(model, new.recipe, new.tally, new.settings["model"]["varimax"]):
             self.write(f"{folder}/{name}.parquet", codec.encode_table(table, use_dictionary=False))
-        self.write(f"{folder}/state/state.json", state.encode_state(new))
-        self.write(f"{folder}/state/files.parquet", state.encode_members(members))
-        self.write(f"{folder}/state/model.parquet", codec.encode_model(model))
+        self.write(f"{folder}/{_STATE}", state.encode_state(new))
+        self.write(f"{folder}/{_MEMBERS}", state.encode_members(members))
+        self.write(f"{folder}/{_MODEL}", codec.encode_model(model))
         if total:
-            self.write_summary(f"{folder}/state/total.parquet", total)
+            self.write_summary(f"{folder}/{_TOTAL}", total)
 
-    def flush(self, version: Version) -> None:
-        """Before a commit, so that no power cut can leave an entry without its files."""
-        for folder in (version.folder, self.summary_folder(version.entry)) if self.system.is_local else ():
-            flush_folders((f"{self.path}/{name}" for name in self.sizes(folder)), self.path)
+    def commit(self, head: Commit | None, version: Version) -> Commit:
+        """Makes the version current, or raises LostRace if `head` is no longer the newest entry."""
+        if self.system.is_local:  # so that no power cut can leave an entry without its files
+            for folder in (version.folder, self.summary_folder(version.entry)):
+                flush_folders((f"{self.path}/{name}" for name in self.sizes(folder)), self.path)
+        oldest, held = (head.oldest, head.store_bytes) if head else (1, 0)
+        commit = Commit(version.entry, version, oldest, held + version.bytes)
+        self.log.append(commit)
+        return commit
 
     def repair_latest(self) -> None:
         """Points `latest` at the current version, and again if the log moved meanwhile."""
@@ -202,24 +190,24 @@ class Snapshot:
 
     @cached_property
     def state(self) -> State:
-        return self.store.read(f"{self.version.folder}/state/state.json", state.decode_state)
+        return self.store.read(f"{self.version.folder}/{_STATE}", state.decode_state)
 
     @cached_property
     def members(self) -> list[Member]:
-        return self.store.read(f"{self.version.folder}/state/files.parquet", state.decode_members)
+        return self.store.read(f"{self.version.folder}/{_MEMBERS}", state.decode_members)
 
     @property
     def summaries(self) -> set[str]:
         """The names of those that it uses."""
-        return self.store.read(f"{self.version.folder}/state/files.parquet", state.decode_summary_names)
+        return self.store.read(f"{self.version.folder}/{_MEMBERS}", state.decode_summary_names)
 
     @cached_property
     def model(self) -> Model:
-        return self.store.read(f"{self.version.folder}/state/model.parquet", codec.decode_model)
+        return self.store.read(f"{self.version.folder}/{_MODEL}", codec.decode_model)
 
     @property
     def total_name(self) -> str:
-        return f"{self.version.folder}/state/total.parquet"
+        return f"{self.version.folder}/{_TOTAL}"
 
     def total(self) -> Summary:
         """Of all its rows, unless Krylov fitted them."""
@@ -232,7 +220,7 @@ class Snapshot:
     def paths(self) -> dict[str, str | None]:
         folder = f"{self.store.path}/{self.version.folder}"
         settings = self.state.settings
-        names = [*tables.NAMES, *["rotated"] * settings["model"]["varimax"]]
+        names = [*tables.NAMES, "rotated"] if settings["model"]["varimax"] else tables.NAMES
         scores = None if self.state.rows_unscored is None else f"{folder}/scores"
         report = {"report": f"{folder}/report.html"} if settings["output"]["report"] else {}
         return {**{name: f"{folder}/{name}.parquet" for name in names}, "scores": scores, **report}

@@ -54,9 +54,7 @@ def projection(model: Model, recipe: Recipe) -> pa.Table:
     return table
 
 
-def each(
-    model: Model, recipe: Recipe, tally: Mapping[str, int], rotated: bool = False
-) -> Iterator[tuple[str, pa.Table]]:
+def each(model: Model, recipe: Recipe, tally: Mapping[str, int], rotated: bool) -> Iterator[tuple[str, pa.Table]]:
     """One at a time, as each may be large."""
     names = recipe.names
     missing = [tally.get(f"missing:{name}", 0) for name in names]

@@ -1,0 +1,44 @@
+"""Takes a folder for a new store, unless it holds something else or cannot keep writers apart."""
+
+from contextlib import suppress
+
+from streampca.data import paths
+from streampca.data.listing import STORE_MARKER
+from streampca.data.storage import FileSystem, explained
+from streampca.errors import StoreError, some
+
+
+def refuse_file(system: FileSystem, path: str) -> None:
+    """An empty one is let through: a console makes a folder in an object store that way."""
+    if (entry := system.stat(path)) and not entry.is_folder and entry.size:
+        raise StoreError(f"The output {path} is a file. Name a new or empty folder.")
+
+
+def is_claimed(system: FileSystem, path: str) -> bool:
+    """Whether the folder is a store already. Refuses one that holds anything else."""
+    with explained(StoreError, f"list {path}"):
+        refuse_file(system, path)
+        names = [paths.name(entry.path) for entry in system.children(path)]
+    others = [name for name in names if not name.startswith(".") and name != "lost+found"]
+    if others and STORE_MARKER not in names and not system.stat(f"{path}/{STORE_MARKER}"):
+        raise StoreError(
+            f"The output folder {path} is not a streampca store, and holds other things: "
+            f"{some(sorted(others))}. Name a new or empty folder."
+        )
+    return bool(others)
+
+
+def claim(system: FileSystem, path: str) -> None:
+    """Marks the folder as a store, and makes sure that two writers cannot both create one name."""
+    marker, content = f"{path}/{STORE_MARKER}", b"This folder is a streampca store.\n"
+    with explained(StoreError, f"create the store {path}"):
+        with suppress(FileExistsError):
+            system.create(marker, content)
+        try:
+            system.create(marker, content)
+        except FileExistsError:
+            return
+    raise StoreError(
+        f"The server behind {path} ignores conditional writes, so two runs could overwrite each "
+        "other's commits. Put the store on a server that honours them, or on a disk."
+    )
