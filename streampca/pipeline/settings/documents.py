@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from streampca.errors import SettingsError
+from streampca.pipeline.settings import variables
 
 MOST_BYTES = 4 * 2**20  # of the file, and of its text with aliases expanded
 MOST_DEPTH = 20
@@ -18,17 +19,9 @@ MOST_NODES = 250_000  # with aliases expanded
 
 Place = tuple[str | int, ...]
 
-# Braces would end a value inside [ ], so those of ${…} are swapped for private characters while parsing.
-_BRACES = re.compile(r"\$\{([^{}\n]*)\}")
-_UNSWAPPED = str.maketrans("\ue000\ue001", "{}")
-_REFERENCE = re.compile(r"(\$?)\$\{([^{}]*)(\}?)")
-_VARIABLE = re.compile(r"(\w+)(?::-(.*))?")
 _LAYOUT = re.compile("(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)  # text pasted from a web page has no-break spaces
 _NULLS = ("", "~", "null", "Null", "NULL")
 _QUOTE = "A value that starts with * ! > | & % or @, or a Windows path, needs single quotes."
-_BAD_VARIABLE = (
-    "write a variable as ${NAME} or ${NAME:-default}, in quotes if the default has a comma, and a literal ${ as $${."
-)
 
 
 class Plain(str):
@@ -48,7 +41,9 @@ class Document:
         *sections, key = place = tuple(setting.split("."))
         mapping = self.value
         for section in sections:
-            mapping[section] = mapping = dict(mapping[section]) if isinstance(mapping.get(section), dict) else {}
+            inner = mapping.get(section)
+            mapping[section] = dict(inner) if isinstance(inner, dict) else {}  # a copy: the caller may own it
+            mapping = mapping[section]
         mapping[key] = value
         self.origins = {each: where for each, where in self.origins.items() if each[: len(place)] != place}
         self.origins[place] = origin
@@ -79,9 +74,9 @@ def parse(content: bytes, source: str, lines: bool = True) -> Document:
     if len(content) > MOST_BYTES:
         raise SettingsError(f"{source} is larger than the limit of {MOST_BYTES // 2**20} MiB for settings.")
     try:
-        text = _BRACES.sub("$\ue000\\1\ue001", content.decode(json.detect_encoding(content)))
+        text = variables.shielded(content.decode(json.detect_encoding(content)))
         text = _LAYOUT.sub(lambda match: " " * len(match[0]), text) if "\xa0" in text else text
-        builder = _Builder(yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)), source, lines)
+        builder = _Builder(yaml.parse(text, yaml.CBaseLoader), source, lines)
         return Document(builder.document(), builder.origins)
     except yaml.MarkedYAMLError as error:
         problem = " ".join(filter(None, [error.context, error.problem]))  # no excerpt: it may hold a secret
@@ -154,7 +149,8 @@ class _Builder:
             return value
         if event.tag and event.tag != "tag:yaml.org,2002:str":
             raise self._refuse(event, f"YAML tags are not allowed. {_QUOTE}")
-        nodes, characters, deepest, self.deepest = self.nodes, self.characters, self.deepest, 0
+        nodes, characters, deepest = self.nodes, self.characters, self.deepest
+        self.deepest = 0  # to measure this node alone, for any alias of it
         self._count(event, 1, len(getattr(event, "value", "")), len(place))
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event)
@@ -198,18 +194,7 @@ class _Builder:
         return None if text in _NULLS else Plain(text)
 
     def _expand(self, event: Any) -> str:
-        def substitute(match: re.Match[str]) -> str:
-            escaped, inside, closed = match.groups()
-            if escaped:
-                return match[0][1:]
-            if not closed or not (variable := _VARIABLE.fullmatch(inside)):
-                raise self._refuse(event, _BAD_VARIABLE)
-            name, default = variable.groups()
-            if (value := os.environ.get(name) or default) is None:
-                remedy = f"Set it, or give a default as ${{{name}:-value}}."
-                raise self._refuse(event, f"the environment variable {name} is unset or empty. {remedy}")
-            return value
-
-        if "$" not in event.value:
-            return event.value
-        return _REFERENCE.sub(substitute, event.value.translate(_UNSWAPPED))
+        try:
+            return variables.expanded(event.value)
+        except ValueError as error:
+            raise self._refuse(event, str(error)) from None

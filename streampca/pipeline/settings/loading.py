@@ -86,22 +86,27 @@ def _describe(kind: type[Section], problem: Any) -> str:
         home = "a config, which is given with -c" if kind is Pipeline else "a pipeline, which is given to `run`"
         return f"`{setting}` is not a setting here. `{place[-1]}` belongs in {home}."
     if problem["type"] == "extra_forbidden":
-        every = list(_settings(kind))
-        siblings = [each[-1] for each in every if each[:-1] == place[:-1]]
-        elsewhere = [".".join(each) for each in every if each[-1] == place[-1]]
+        siblings = _keys_under(kind, place[:-1])
+        elsewhere = [".".join(each) for each in _settings(kind) if each[-1] == place[-1]]
         hint = f"It belongs at `{elsewhere[0]}`." if elsewhere else suggest(str(place[-1]), siblings)
         return f"`{setting}` is not a setting. {hint}"
     if problem["type"] == "missing":
-        return f"`{setting}{'.path' if len(place) == 1 and kind is Pipeline else ''}` is required."
+        is_section = kind is Pipeline and len(place) == 1
+        return f"`{setting}.path` is required." if is_section else f"`{setting}` is required."
     if problem["type"] == "model_type":
-        keys = [each[-1] for each in _settings(kind) if each[:-1] == place]
+        keys = _keys_under(kind, place)
         return f"`{setting}` takes keys of its own, such as `{keys[0]}: …`, indented under it."
     if problem["type"] == "dict_type":
-        return f"`{setting}` takes `name: value` pairs{', such as {color: [red, rose]}' * (place[-1] == 'one_hot')}."
+        example = ", such as {color: [red, rose]}" if place[-1] == "one_hot" else ""
+        return f"`{setting}` takes `name: value` pairs{example}."
     text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable")[0]
     is_showable = isinstance(problem["input"], str | int | float) and place[0] not in MAY_HOLD_SECRETS
     found = f", not {str(problem['input'])[:80]!r}" if is_showable else ""
     return f"`{setting}` {text[0].lower()}{text[1:]}{found}."
+
+
+def _keys_under(kind: type[Section], place: Place) -> list[str]:
+    return [each[-1] for each in _settings(kind) if each[:-1] == place]
 
 
 def _settings(kind: type[Section]) -> Iterator[tuple[str, ...]]:

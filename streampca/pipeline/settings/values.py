@@ -12,7 +12,10 @@ OPERATORS = ("==", "!=", *ORDERINGS, "in", "not in")
 _SYNONYMS = {"=": "==", "<>": "!=", "is": "==", "is not": "!="}
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3_600, "hr": 3_600, "hour": 3_600, "d": 86_400, "day": 86_400, "w": 604_800, "week": 604_800}
+_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _AMOUNT = r"(\d+(?:\.\d*)?(?:e\+?\d{1,2})?|\.\d+)\s*([a-z]*)\s*"
+
+_Condition = tuple[str, str, list[str | None]]
 
 
 def _text(value: Any) -> Any:
@@ -51,36 +54,41 @@ def _components(value: Any) -> Components:
 def _duration(value: Any) -> float:
     text = str(value).strip().lower()
     parts = re.findall(_AMOUNT, text) if re.fullmatch(f"(?>{_AMOUNT})+", text) else []
-    units = [_SECONDS.get(unit) or _SECONDS.get(unit.removesuffix("s") or "s") for _, unit in parts]
-    if not parts or None in units:
+    amounts = [(float(number), unit if unit in _SECONDS else unit.removesuffix("s") or "s") for number, unit in parts]
+    if not amounts or any(unit not in _SECONDS for _, unit in amounts):
         raise ValueError("should be a duration such as 90s, 10m, 2h or 1d")
-    return sum(float(number) * (unit or 0) for (number, _), unit in zip(parts, units, strict=True))
+    return sum(number * _SECONDS[unit] for number, unit in amounts)
 
 
 def _bytes(value: Any) -> int:
-    match = re.fullmatch(_AMOUNT, str(value).strip().lower())
-    unit = re.fullmatch(r"([kmgt]?)(i?)b?", match[2]) if match else None
-    if not match or not unit or (not unit[1] and float(match[1]) < 1e6):
-        raise ValueError("should be a size with a unit, such as 4GB, 4 GiB or 500MB")
-    return max(1, int(float(match[1]) * (1024 if unit[2] else 1000) ** " kmgt".index(unit[1] or " ")))
+    if match := re.fullmatch(_AMOUNT, str(value).strip().lower()):
+        number, unit = float(match[1]), match[2].removesuffix("b")
+        if unit in _BYTES and (unit or number >= 1e6):  # a small bare number has surely lost its unit
+            return max(1, int(number * _BYTES[unit]))
+    raise ValueError("should be a size with a unit, such as 4GB, 4 GiB or 500MB")
 
 
-def _conditions(value: Any) -> list[tuple[str, str, list[str | None]]]:
-    is_one = isinstance(value, list | tuple) and value and isinstance(value[0], str)
-    conditions = []
-    for each in [value] if is_one or not isinstance(value, list | tuple | None) else value or []:
-        if not isinstance(each, list | tuple) or len(each) != 3 or not isinstance(_text(each[0]), str):
-            raise ValueError('should be a list of [column, operator, value], such as [[status, "==", ok]]')
-        operator = " ".join(str(each[1]).lower().split())
-        operator, values = _SYNONYMS.get(operator, operator), [None] if each[2] is None else _list(each[2])
-        if operator not in OPERATORS:
-            raise ValueError(f"has the operator {each[1]!r}, which is not one of {', '.join(OPERATORS)}")
-        if not all(isinstance(one, str | None) for one in values):
-            raise ValueError(f"should compare {each[0]!r} with plain values")
-        if "in" not in operator and (len(values) != 1 or (operator in ORDERINGS and None in values)):
-            raise ValueError(f"should compare {each[0]!r} {operator} with one value; for several, use `in`")
-        conditions.append((_text(each[0]), operator, values))
-    return conditions
+def _conditions(value: Any) -> list[_Condition]:
+    """A list of conditions, or one alone."""
+    if value is None:
+        return []
+    is_several = isinstance(value, list | tuple) and not (value and isinstance(value[0], str))
+    return [_condition(each) for each in (value if is_several else [value])]
+
+
+def _condition(given: Any) -> _Condition:
+    if not isinstance(given, list | tuple) or len(given) != 3 or not isinstance(column := _text(given[0]), str):
+        raise ValueError('should be a list of [column, operator, value], such as [[status, "==", ok]]')
+    spelled = " ".join(str(given[1]).lower().split())
+    operator = _SYNONYMS.get(spelled, spelled)
+    values = [None] if given[2] is None else _list(given[2])
+    if operator not in OPERATORS:
+        raise ValueError(f"has the operator {given[1]!r}, which is not one of {', '.join(OPERATORS)}")
+    if not all(isinstance(one, str | None) for one in values):
+        raise ValueError(f"should compare {column!r} with plain values")
+    if "in" not in operator and (len(values) != 1 or (operator in ORDERINGS and None in values)):
+        raise ValueError(f"should compare {column!r} {operator} with one value; for several, use `in`")
+    return column, operator, values
 
 
 def _switch(value: Any) -> Any:
@@ -101,7 +109,7 @@ Share = Annotated[float, BeforeValidator(_share), _schema({"type": "number", "mi
 Duration = Annotated[float, BeforeValidator(_duration), _schema({"type": ["string", "number"]})]
 Bytes = Annotated[int, BeforeValidator(_bytes), _schema({"type": ["string", "integer"]})]
 Conditions = Annotated[
-    list[tuple[str, str, list[str | None]]],
+    list[_Condition],
     BeforeValidator(_conditions),
     _schema({"type": "array", "items": _TRIPLE}, _TRIPLE),
 ]
