@@ -68,3 +68,8 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     if nearest := get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     return f"The choices are {some(by_folded.values(), 14)}."
+
+
+def one_line(text: object) -> str:
+    """Another library's words, to go inside a sentence."""
+    return " ".join(str(text).split()).rstrip(".")

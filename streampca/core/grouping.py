@@ -1,7 +1,8 @@
-"""Puts small things together until they are worth handling."""
+"""Runs of neighbours: small things put together until they are worth handling, and a large one shared out."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -19,3 +20,7 @@ def runs(items: Iterable[T], size: Callable[[T], int], least: int, most_items: f
             run, held = [], 0
     if run:
         yield run
+
+
+def even_runs(length: int, parts: int) -> list[range]:
+    return [range(*ends) for ends in pairwise(length * index // parts for index in range(parts + 1))]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streampca.core.choosing import TIE, Components
 from streampca.core.factors import Array
-from streampca.core.projecting import Projector
+from streampca.core.projecting import Projector, finite
 from streampca.core.spectrum import SINGLE_TOLERANCE, TOLERANCE
 
 
@@ -94,7 +94,7 @@ class Model:
 
     def project(self, deviations: Array) -> Array:
         """Rows × components, each component contiguous."""
-        return (self.projection.T @ deviations.T).T
+        return finite(self.projection.T @ deviations.T).T
 
     def scores(self, values: Any, gaps: bool = False, single: bool = False) -> NDArray[Any]:
         """Of an array or a CSR matrix. With `single`, they need only be as accurate as float32."""
@@ -114,7 +114,7 @@ class Model:
     def reconstruct(self, scores: NDArray[Any]) -> Array:
         """The rows that scores stand for, undoing whitening, scaling and centring."""
         lengths = np.sqrt(self.variances[: self.components]) if self.whitened else 1.0
-        rows = ((self.axes * lengths * self.scales[:, None]) @ scores.T).T
+        rows = finite((self.axes * lengths * self.scales[:, None]) @ scores.T).T
         if self.centred:
             rows += self.residual
             rows += self.shift

@@ -28,6 +28,13 @@ def within_range(rows: str) -> Iterator[None]:
         ) from error
 
 
+def finite(product: NDArray[Any]) -> NDArray[Any]:
+    """For `within_range`: NumPy hears of no overflow in the BLAS's other threads, or in a sparse product."""
+    if not np.isfinite(product).all():
+        raise FloatingPointError
+    return product
+
+
 class Projector:
     def __init__(self, projection: Array, shift: Array, residual: Array, spread: Array, score_sdev: Array) -> None:
         """The centre is shift + residual, and `spread` is each feature's about it."""
@@ -57,7 +64,7 @@ class Projector:
             values = values - self.origins[single]
         scores = self.rows[single] @ (values if single else values.astype(np.float64, copy=False)).T
         scores -= self.rest[single]
-        return scores.T
+        return finite(scores).T
 
     def sparse(self, values: Any) -> Array:
         """Only the columns whose centre is far from 0 are made dense."""
@@ -65,4 +72,6 @@ class Projector:
         if len(far):
             near = near * ~self.is_far[:, None]
         scores = values @ near - (self.shift @ near + self.residual @ self.projection)
-        return scores + (values[:, far].toarray() - self.shift[far]) @ self.projection[far] if len(far) else scores
+        if len(far):
+            scores += (values[:, far].toarray() - self.shift[far]) @ self.projection[far]
+        return finite(scores)

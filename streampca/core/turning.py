@@ -4,12 +4,14 @@ It is Gram-Schmidt by panels, with coefficients learnt from one block: each pane
 earlier ones explain, and is then rotated to its own axes. That takes half the products of rotating all at once.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streampca.core.factors import Array, unit_diagonal
+from streampca.core.grouping import even_runs
 from streampca.core.spectrum import EPSILON
 
 PANEL = 128
@@ -74,5 +76,4 @@ def rounding(squares: Array, roundings: float) -> float:
 
 
 def _panels(width: int) -> list[slice]:
-    count = -(-width // PANEL)
-    return [slice(width * index // count, width * (index + 1) // count) for index in range(count)]
+    return [slice(run.start, run.stop) for run in even_runs(width, math.ceil(width / PANEL))]

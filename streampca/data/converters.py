@@ -101,12 +101,10 @@ class Reconstructor:
 
     def columns(self, values: NDArray[Any], has_gaps: bool, is_single: bool) -> list[pa.Array]:
         rows = self.model.reconstruct(np.pad(values, [(0, 0), (0, self.model.components - values.shape[1])]))
-        columns, start = [], 0
+        rows, columns, start = self.recipe.unlogged(rows), [], 0
         for source in self.recipe.sources:
             part, start = rows[:, start : start + source.width], start + source.width
-            if undo := {"log": np.exp, "log1p": np.expm1}.get(source.step):
-                part = undo(part)
-            columns += _arrays(part, bool(source.length), is_single)
+                        columns += _arrays(part, bool(source.length), is_single)
         return columns
 
 

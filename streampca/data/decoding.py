@@ -15,6 +15,7 @@ from streampca.data.types import Selection
 
 PANEL_COLUMNS = 8
 PANEL_VALUES, WIDEST_PANEL = 100_000, 32  # short columns come in wider panels, since each call has a cost
+TOO_SHORT = "a row group holds fewer rows than its footer says"
 
 
 def by_blocks(
@@ -29,17 +30,23 @@ def by_panels(
     """The first `rows` rows. Text and lists still come a block at a time, since a footer does not tell their size."""
     step = min(max(PANEL_COLUMNS, PANEL_VALUES // rows), WIDEST_PANEL) * (pa.cpu_count() if threads else 1)
     panels = (selection.numbers[at : at + step] for at in range(0, len(selection.numbers), step))
-    numbers = _side_by_side([next(by_blocks(parquet, group, panel, rows, threads)) for panel in panels])
+    numbers = _side_by_side([_next(by_blocks(parquet, group, panel, rows, threads)) for panel in panels])
     block_rows = math.ceil(rows / math.ceil(rows / block_rows))  # so that none is short
     others = by_blocks(parquet, group, selection.others, block_rows, threads) if selection.others else None
     start = 0
     while start < len(numbers):
-        beside = [next(others)] if others else []
+        beside = [_next(others)] if others else []
         block = numbers.slice(start, len(beside[0]) if beside else block_rows)
         if start and start + len(block) == len(numbers):
             block = pa.concat_batches([block])  # a copy, or its holder would keep this row group beside the next
         start += len(block)
         yield _side_by_side([block, *beside])
+
+
+def _next(batches: Iterator[pa.RecordBatch]) -> pa.RecordBatch:
+    if (batch := next(batches, None)) is None:
+        raise ValueError(TOO_SHORT)
+    return batch
 
 
 def _side_by_side(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

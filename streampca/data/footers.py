@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from streampca.data.listing import MAGIC, File
 from streampca.data.storage import Storage, for_each
 from streampca.data.types import Schema, pandas_index
-from streampca.errors import DataError, StreampcaError
+from streampca.errors import DataError, StreampcaError, one_line
 
 FIRST_GUESS = 16 * 2**10
 WORTH_THREADS = range(16 * 2**10, 2 * 2**20)  # a footer's bytes: slow to parse, and small enough to hold several
@@ -152,7 +152,7 @@ def reading(file: File, storage: Storage) -> Iterator[None]:
         check_unchanged(file, storage)
         if isinstance(error, StreampcaError):
             raise
-        cause = " ".join(str(error).split()).rstrip(".")
+        cause = one_line(error)
         remedy = "If it is damaged, replace or remove it."
         if isinstance(error, OSError) and error.errno:  # the storage failed, not the file
             cause, remedy = (error.strerror or cause).rstrip("."), "Run again when it can be read."

@@ -133,6 +133,8 @@ def read(
                     for batch in _decode(parquet, footer, group, selection, how):
                         yield Rows(footer, batch, range(first, first + batch.num_rows))
                         first += batch.num_rows
+                    if first < end and not how.first_only:
+                        raise ValueError(decoding.TOO_SHORT)
                 first = end
         footers.check_unchanged(file, how.storage)
 

@@ -5,6 +5,9 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from streampca.data.filters import Condition
 
 Step = Literal["none", "log", "log1p", "one_hot"]
@@ -77,6 +80,15 @@ class Recipe:
         if self.is_replay:
             return "Supply the values, or fit the model with `missing: drop` or `missing: mean`."
         return "Set `missing: drop` or `missing: mean`, or leave the column out with `exclude`."
+
+    def unlogged(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Undoes the logarithms, in place."""
+        start = 0
+        for source in self.sources:
+            part, start = rows[:, start : start + source.width], start + source.width
+            if undo := {"log": np.exp, "log1p": np.expm1}.get(source.step):
+                undo(part, out=part)
+        return rows
 
     def for_new_rows(self) -> "Recipe":
         """Without what only selects and weighs the training rows."""

@@ -1,5 +1,6 @@
 """Score files: their columns, their names and folders, and writing one."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,6 +27,7 @@ from streampca.errors import DataError, StoreError
 
 GROUP_BYTES = 16 * 2**20
 MOST_STEM_BYTES = 120
+TALLY_KEY = "streampca.tally"
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,7 @@ def write_scores(scoring: Scoring, target: ScoreFile, how: Reading, advance: Cal
     ):
         for group in runs(batches(), lambda batch: batch.nbytes, GROUP_BYTES):
             writer.write_table(pa.Table.from_batches(group))
+        writer.add_key_value_metadata({TALLY_KEY: json.dumps(tally)})  # for a run that takes this file over
     return tally
 
 

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from streampca.data.reader import Reading
+from streampca.data.storage import Storage
 from streampca.engine.demand import GROUP_SLACK, Demand
 from streampca.engine.shape import LEAST_BLOCK_ROWS
 from streampca.errors import ResourceError, size
@@ -21,6 +23,10 @@ class Budget:
     peak: int  # the estimate, in bytes
     spare: int  # what else may be held while tasks run
     group_bytes: int  # a row group whose numbers take no more is decoded whole
+
+    def reading(self, storage: Storage) -> Reading:
+        threads = self.threads > 1
+        return Reading(storage, self.block_rows, threads, self.prefetch, to_the_end=True, group_bytes=self.group_bytes)
 
 
 def fit_budget(demand: Demand, cores: int, limit: int, used: int) -> Budget:

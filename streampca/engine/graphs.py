@@ -11,9 +11,9 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from streampca.core.summary import merge
 from streampca.engine.budget import FAN_IN
+from streampca.engine.runner import Combine
 
 Graph = tuple[dict[Any, Any], list[Any]]  # the tasks, and the keys of the results
-Combine = Callable[[list[Any]], Any]
 
 
 def build(work: Callable[[Any], Any], items: Sequence[Any], stage: str, combine: Combine | None) -> Graph:

@@ -1,22 +1,20 @@
 """Runs a pass over the data, on local threads. A cluster changes only how a graph is executed."""
 
 import errno
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 from typing import Any, Generic, TypeVar
-
-from threadpoolctl import ThreadpoolController
 
 from streampca.core.summary import merge
 from streampca.data.reader import Reading
 from streampca.data.storage import Storage
 from streampca.engine import imports, machine
+from streampca.engine.blas import BLAS
 from streampca.engine.budget import Budget, fit_budget
 from streampca.engine.demand import Demand
 from streampca.errors import ResourceError, StreampcaError, size
@@ -97,18 +95,6 @@ def default_memory(available: int, used: int) -> int:
     return max(available // 2, used + (available - used) // 2 if used > available // 4 else 0)
 
 
-def blas_limit(threads: int, uses_lapack: bool) -> Any:
-    if uses_lapack:
-        import scipy.linalg  # noqa: F401  its own BLAS must be loaded for the limit to reach it
-    return _libraries("scipy.linalg" in sys.modules).limit(limits=threads, user_api="blas")
-
-
-@cache
-def _libraries(has_scipy: bool) -> ThreadpoolController:
-    """Finding them takes milliseconds, which a fit of many short passes would feel."""
-    return ThreadpoolController()
-
-
 class Runner:
     def __init__(
         self, storage: Storage, workers: int | None, memory: int | None, progress: Progress | None, retries: int = 0
@@ -142,9 +128,7 @@ class Runner:
         function()
 
     def _job(self, task: Pass[T, R], budget: Budget, storage: Storage) -> Job:
-        threads, group_bytes = budget.threads > 1, budget.group_bytes
-        how = Reading(storage, budget.block_rows, threads, budget.prefetch, to_the_end=True, group_bytes=group_bytes)
-        return Job(task.work, how, self.retries, self.memory)
+        return Job(task.work, budget.reading(storage), self.retries, self.memory)
 
     def _run(self, task: Pass[T, R], combine: Combine | None) -> list[R]:
         budget = self.budget(task.demand)
@@ -153,7 +137,7 @@ class Runner:
         def work(item: T) -> R:
             return job.run(item, meter)
 
-        with blas_limit(budget.threads, task.uses_lapack):
+        with BLAS.limited(budget.threads, task.uses_lapack):
             meter(0)
             if self._is_quick(task):
                 results = map(work, task.items)
@@ -195,3 +179,10 @@ def _pool(threads: int, meter: _Meter) -> Iterator[ThreadPoolExecutor]:
     finally:  # after a failure or an interrupt, running tasks stop at their next block
         meter.stopped = True
         pool.shutdown(cancel_futures=True)
+
+
+def blas_limit(threads: int, uses_lapack: bool) -> Any:
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(threads, "blas")

@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from typing import TypeVar
 
+from streampca.core.grouping import even_runs
 from streampca.engine import machine
-from streampca.engine.runner import blas_limit
+from streampca.engine.blas import BLAS
 from streampca.engine.shape import block_rows
 
 R = TypeVar("R")
@@ -30,37 +30,12 @@ def share_out(work: Callable[[Iterator[range]], R], rows: int, width: int, worke
     if threads < 2 or (usable := workers() or machine.cores()) < 2:
         return [work(spans(range(rows), width))]
     threads, stopped = min(threads, usable), threading.Event()
-    runs = [range(*ends) for ends in pairwise(rows * index // threads for index in range(threads + 1))]
 
     def run(own: range) -> R:
         return work(takewhile(lambda _: not stopped.is_set(), spans(own, width)))
 
     with BLAS.limited(usable // threads), ThreadPoolExecutor(threads, "streampca") as pool:
         try:
-            return list(pool.map(run, runs))
+            return list(pool.map(run, even_runs(rows, threads)))
         finally:  # after a failure or an interrupt, the other threads stop at their next block
             stopped.set()
-
-
-class _Blas:
-    """The BLAS has one thread limit for a whole process. Where passes overlap, the last to end restores it."""
-
-    def __init__(self) -> None:
-        self.lock, self.users, self.limits = threading.Lock(), 0, ExitStack()
-
-    @contextmanager
-    def limited(self, threads: int) -> Iterator[None]:
-        with self.lock:
-            if not self.users:
-                self.limits.enter_context(blas_limit(threads, uses_lapack=True))
-            self.users += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.users -= 1
-                if not self.users:
-                    self.limits.close()
-
-
-BLAS = _Blas()
