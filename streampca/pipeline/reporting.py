@@ -1,6 +1,7 @@
 """Gathers a version's findings from its store and its input, and writes them as a page."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
@@ -25,7 +26,8 @@ from streampca.pipeline.result import describe
 from streampca.report.findings import Findings, Flagged, Milestone, correlation_of
 from streampca.report.page import render
 from streampca.store.codec import decode_table
-from streampca.store.store import Snapshot
+from streampca.store.log import Version
+from streampca.store.store import Snapshot, Store
 
 MOST_SUMMARY_FEATURES = 2_000  # above this, loading the summary would cost more than its correlations are worth
 MOST_VERSIONS = 100
@@ -88,20 +90,29 @@ def _display_name(feature: Feature) -> str:
 
 
 def _history(snapshot: Snapshot) -> list[Milestone]:
+    """Back to the first log entry that is lost. Damage to an earlier version must not fail this one's report."""
     store, last = snapshot.store, snapshot.version
     versions = {last.number: last}
-    for entry in range(last.entry - 1, 0, -1):
-        version = store.log.read(entry).version
-        versions[version.number] = version
-        if len(versions) == MOST_VERSIONS:
-            break
+    with suppress(StoreError):
+        for entry in range(last.entry - 1, 0, -1):
+            version = store.log.read(entry).version
+            versions[version.number] = version
+            if len(versions) == MOST_VERSIONS:
+                break
     oldest = head.oldest if (head := store.log.head()) else 1
-    milestones = []
-    for number, version in sorted(versions.items()):
-        table = store.read(f"{version.folder}/variance.parquet", decode_table) if number >= oldest else None
-        ratios = table["ratio"][: version.components].to_pylist() if table else []
-        milestones.append(Milestone(number, version.time, version.rows, ratios, version.drift))
-    return milestones
+    return [
+        Milestone(
+            number, version.time, version.rows, _ratios(store, version) if number >= oldest else [], version.drift
+        )
+        for number, version in sorted(versions.items())
+    ]
+
+
+def _ratios(store: Store, version: Version) -> list[float]:
+    try:
+        return store.read(f"{version.folder}/variance.parquet", decode_table)["ratio"][: version.components].to_pylist()
+    except StoreError:
+        return []
 
 
 def _with_rows(
@@ -168,7 +179,8 @@ def _short_path(path: str, few_valued: Collection[str]) -> str:
 
 
 def _notes(findings: Findings, snapshot: Snapshot, gone: int) -> list[str]:
-    result, settings, notes = describe(snapshot, 0), snapshot.state.settings, []
+    result, settings = describe(snapshot, store_bytes=0), snapshot.state.settings
+    notes = []
     if gone:
         lost = f"{count(gone, 'input file')} can no longer be read as fitted"
         left = f"figures of rows draw on {findings.rows_read or 0:,} of the {findings.rows:,} rows"

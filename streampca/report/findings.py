@@ -135,7 +135,7 @@ class Milestone:
     number: int
     time: str
     rows: int
-    ratios: list[float]  # of its leading components; none if it was pruned
+    ratios: list[float]  # of its leading components; none if it was pruned or lost
     drift: dict[str, Any] | None
 
 
