@@ -83,7 +83,8 @@ def draw(sampling: Sampling, footers: Sequence[Footer], expected: float, runner:
     total = Haul.empty(sampling)
     for haul in runner.map(Pass("sampling", work, tasks, sum(sizes), demand, reads=reads)):
         total.add(haul)
-    return _winners(total.samples, _labels_left(sampling, total).names) if total.samples else None, total
+    sample = _winners(total.samples, _labels_left(sampling, total).names) if total.samples else None
+    return sample, total
 
 
 def _labels_left(sampling: Sampling, haul: Haul) -> pa.Schema:
@@ -104,14 +105,14 @@ def _read_chunk(
 
 
 def _read_block(sampling: Sampling, prepared: Prepared, schema: pa.Schema, first: int, cutoff: float) -> Haul:
-    values, numbers = prepared.block.values, np.arange(prepared.rows.numbers.start, prepared.rows.numbers.stop)
+    numbers = np.arange(prepared.rows.numbers.start, prepared.rows.numbers.stop)
     numbers = numbers if prepared.kept is None else numbers[prepared.kept]
     labels = dict(zip(schema.names, labels_of(prepared.rows, schema, prepared.kept), strict=True))
     haul = Haul(labels, rows=len(numbers))
     tickets = _tickets(first + numbers)
     if len(picked := np.flatnonzero(tickets < cutoff)):
         table = pa.table({name: array.take(picked) for name, array in labels.items()})
-        sample = Sample.of(sampling.model, values[picked], table, sampling.outliers, sampling.features)
+        sample = Sample.of(sampling.model, prepared.block.values[picked], table, sampling.outliers, sampling.features)
         haul.samples.append((tickets[picked], sample))
     if (limits := sampling.outliers) and len(numbers):
         haul.flagged, haul.worst = _odd_rows(limits, prepared, numbers, labels)

@@ -113,7 +113,8 @@ def _scale(name: str, values: Array, ticks: Spec) -> Colouring:
     bar |= {"title": {"text": text(name, NAME_LENGTH), "side": "top"}, **ticks}
     scale = {"colorscale": "Viridis", "colorbar": bar} | ({"cmin": low, "cmax": high} if low < high else {})
     parts = [{"name": "", "showlegend": False, "marker": {"color": values, "coloraxis": "coloraxis"}}]
-    parts += [{"name": MISSING, "showlegend": False, "marker": {"color": FAINT}}] * bool(is_missing.any())
+    if is_missing.any():
+        parts.append({"name": MISSING, "showlegend": False, "marker": {"color": FAINT}})
     return Colouring(is_missing.astype(np.uint8), parts, {"coloraxis": scale})
 
 
@@ -121,7 +122,8 @@ def _groups(name: str, array: pa.Array) -> Colouring:
     """The commonest values in their natural order, and the rest as one."""
     texts = np.array(label_texts(array), object)
     values, firsts, places, sizes = np.unique(texts, return_index=True, return_inverse=True, return_counts=True)
-    kept = np.sort(np.argsort(-sizes, kind="stable")[: len(PALETTE) - (len(values) > len(PALETTE))])
+    room = len(PALETTE) if len(values) <= len(PALETTE) else len(PALETTE) - 1
+    kept = np.sort(np.argsort(-sizes, kind="stable")[:room])
     if (numbers := _cast(array, pa.float64())) is not None:
         kept = kept[pc.array_sort_indices(numbers.take(firsts[kept])).to_numpy()]
     groups = values[kept].tolist()

@@ -11,7 +11,8 @@ from streampca.report.style import BLUE, FAINT, INK, MUTED, ORANGE, Spec, line, 
 
 MOST_BARS = 20
 MOST_ARROWS = 16
-DIRECTIONS = np.exp(2j * np.pi * np.arange(12) / 12).view(float).reshape(-1, 2)
+_ANGLES = np.radians(np.arange(0, 360, 30))
+DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 MOST_WRITTEN_CELLS = 16  # along one side of a heatmap
 
 
@@ -92,11 +93,18 @@ def heatmap(values: Array, rows: list[str], columns: list[str], limit: float, na
     cells = {"type": "heatmap", "z": values, "zmin": -limit, "zmax": limit, "colorscale": style.DIVERGING}
     cells |= {"xgap": 1, "ygap": 1, "hovertemplate": "%{y}<br>%{x}<br>%{z:.3f}<extra></extra>"}
     if len(columns) <= (5 if narrow else MOST_WRITTEN_CELLS):
-        digits = ".2f" if 0.2 < limit < 10 else ".3f" if 0.01 < limit < 10 else ".2~e" if limit < 10 else ".3~s"
-        cells |= {"texttemplate": f"%{{z:{digits}}}", "textfont": {"size": 11, "color": INK}}
+        cells |= {"texttemplate": f"%{{z:{_cell_format(limit)}}}", "textfont": {"size": 11, "color": INK}}
     cells["colorbar"] = {"thickness": 8, "outlinewidth": 0, "xpad": 4, "tickfont": {"size": 10, "color": MUTED}}
     layout = {"xaxis": named_axis(columns), "yaxis": named_axis(rows, autorange="reversed")}
     return {"data": [cells | {"showscale": "texttemplate" not in cells}], "layout": layout}
+
+
+def _cell_format(limit: float) -> str:
+    if limit >= 10:
+        return ".3~s"
+    if limit <= 0.01:
+        return ".2~e"
+    return ".2f" if limit > 0.2 else ".3f"
 
 
 def plane(findings: Findings, x: int, y: int) -> tuple[Array, list[str]]:

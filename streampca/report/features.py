@@ -1,5 +1,7 @@
 """Figures of the features themselves."""
 
+import math
+
 import numpy as np
 
 from streampca.core.factors import Array
@@ -7,7 +9,7 @@ from streampca.report.components import heatmap
 from streampca.report.findings import Findings
 from streampca.report.names import feature_names, text
 from streampca.report.rows import along, points
-from streampca.report.style import BLUE, INK, MUTED, ORANGE, Spec, line, titled
+from streampca.report.style import BLUE, EDGE, GRID, INK, MUTED, ORANGE, Spec, line, titled
 
 GRID_POINTS = 120
 PAIRED_FEATURES = 5
@@ -18,9 +20,9 @@ _HIDDEN = {"visible": False, "fixedrange": True}
 
 def violins(findings: Findings, narrow: bool = False) -> Spec:
     """Outlines are worked out here: Plotly's own violins smooth on a linear scale, even on a log axis."""
-    features, across = findings.plotted(), 2 if narrow else 4
-    across = min(across, len(features))
-    down = -(-len(features) // across)
+    features = findings.plotted()
+    across = min(2 if narrow else 4, len(features))
+    down = math.ceil(len(features) / across)
     traces: list[Spec] = []
     layout: Spec = {"height": 30 + PANEL_HEIGHT * down, "showlegend": False, "annotations": [], "margin": {"t": 8}}
     for place, feature in enumerate(features):
@@ -30,7 +32,8 @@ def violins(findings: Findings, narrow: bool = False) -> Spec:
         is_log = suits_log(values)
         at, width = _smoothed(np.log10(values) if is_log else values)
         at = 10**at if is_log else at
-        (row, column), number = divmod(place, across), str(place + 1) if place else ""
+        row, column = divmod(place, across)
+        number = _axis_number(place)
         on: Spec = {"xaxis": f"x{number}", "yaxis": f"y{number}"}
         low, median, high = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
         outline = line(np.r_[at, at[::-1]], np.r_[width, -width[::-1]], BLUE, 1, hoverinfo="skip", **on)
@@ -44,10 +47,15 @@ def violins(findings: Findings, narrow: bool = False) -> Spec:
         scale = {"type": "log", "tickvals": _log_ticks(at[0], at[-1])} if is_log else {"nticks": 3 if narrow else 4}
         layout[f"xaxis{number}"] = {"domain": sides, "anchor": on["yaxis"], "zeroline": False, "tickangle": 0} | scale
         layout[f"yaxis{number}"] = {"domain": [1 - (row + 0.76) / down, top], "anchor": on["xaxis"]} | _HIDDEN
-        title = f"<b>{text(name)}</b>{' (log)' * is_log}"
+        title = f"<b>{text(name)}</b>{' (log)' if is_log else ''}"
         corner = {"xref": "paper", "yref": "paper", "x": sides[0], "y": top, "xanchor": "left", "yanchor": "bottom"}
         layout["annotations"].append(corner | {"text": title})
     return {"data": traces, "layout": layout}
+
+
+def _axis_number(place: int) -> str:
+    """Plotly's axes are x, x2, x3 and so on."""
+    return str(place + 1) if place else ""
 
 
 def suits_log(values: Array) -> bool:
@@ -87,20 +95,18 @@ def pairs(findings: Findings, narrow: bool = False) -> Spec:
     assert findings.correlations is not None
     traces: list[Spec] = []
     layout: Spec = {"height": 420 if narrow else 200 + 110 * size, "annotations": []}
-    numbers = ["", *map(str, range(2, 2 * size + 1))]
+    numbers = [_axis_number(place) for place in range(2 * size)]
     for row, feature in enumerate(features):
         values, name = columns[row], text(names[row])
         across, down = [(row + 0.05) / size, (row + 0.95) / size], [1 - (row + 0.95) / size, 1 - (row + 0.05) / size]
-        side = titled(name, nticks=3 if narrow else 4, zeroline=False, showline=True, linecolor="#d9dee5")
+        side = titled(name, nticks=3 if narrow else 4, zeroline=False, showline=True, linecolor=EDGE)
         side["title"]["font"] = {"size": 11}
         layout[f"xaxis{numbers[row]}"] = side | {"domain": across, "anchor": "free", "position": 0, "tickangle": 0}
         layout[f"yaxis{numbers[row]}"] = side | {"domain": down, "anchor": "x"}
         layout[f"yaxis{numbers[size + row]}"] = {"domain": down, "range": [0, 1.3]} | _HIDDEN
         if len(known := values[np.isfinite(values)]):
             on: Spec = {"xaxis": f"x{numbers[row]}", "yaxis": f"y{numbers[size + row]}", "showlegend": False}
-            traces.append(
-                line(*_smoothed(known), MUTED, 1, fill="tozeroy", fillcolor="#e9ecf0", hoverinfo="skip", **on)
-            )
+            traces.append(line(*_smoothed(known), MUTED, 1, fill="tozeroy", fillcolor=GRID, hoverinfo="skip", **on))
         corner = {"xref": "paper", "yref": "paper", "x": across[1], "y": down[1], "xanchor": "right", "yanchor": "top"}
         layout["annotations"].append(corner | {"text": f"<b>{name}</b>", "bgcolor": "rgba(255,255,255,0.7)"})
         for column, other in enumerate(features[:row]):

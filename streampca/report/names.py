@@ -34,10 +34,9 @@ def told_apart(names: Sequence[str], most: int = NAME_LENGTH) -> list[str]:
 
 
 def feature_names(findings: Findings, features: Iterable[int], most: int = NAME_LENGTH) -> list[str]:
-    return [
-        name if len(name := findings.names[feature]) <= most else _all_names(findings, most)[feature]
-        for feature in features
-    ]
+    """Only a long name needs all the others looked at, and there may be a million."""
+    names = findings.names
+    return [names[at] if len(names[at]) <= most else _all_names(findings, most)[at] for at in features]
 
 
 @once

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from streampca import errors
+from streampca.core.choosing import TIE
 from streampca.report import payload, story, style
 from streampca.report.colouring import colouring
+from streampca.report.components import MOST_ARROWS, MOST_BARS
 from streampca.report.figures import FIGURES, Figure, has_rows
 from streampca.report.findings import PLOTTED_COMPONENTS, Findings
 from streampca.report.names import shortened
@@ -74,6 +76,8 @@ def render(findings: Findings, title: str) -> str:
         reaches={share: story.needed(findings, share) for share in (0.8, 0.9, 0.95, 0.99)},
         above_average=_above_average(findings),
         listed=min(len(findings.model.ratios), MOST_LISTED),
+        most_bars=MOST_BARS,
+        most_arrows=MOST_ARROWS,
         charts=charts,
         colours=colours,
         mixtures={
@@ -98,7 +102,7 @@ def _colour_choices(findings: Findings) -> list[str | None]:
 def _above_average(findings: Findings) -> int | None:
     """Kaiser's count, unless components that are not known might add to it."""
     ratios, width = findings.model.ratios, np.count_nonzero(findings.model.spread)
-    above = int(np.count_nonzero(ratios * width > 1 + 1e-9))
+    above = int(np.count_nonzero(ratios * width > 1 + TIE))
     return above if 0 < above < len(ratios) else None
 
 

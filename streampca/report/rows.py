@@ -1,6 +1,7 @@
 """Figures of the sampled rows along the components."""
 
-from typing import Any
+import json
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,12 +38,16 @@ def points(findings: Findings, *coordinates: Array, size: float = 1) -> Spec:
 def _hovers(findings: Findings) -> Any:
     def fitted(label: str) -> str:
         most = HOVER_BYTES
-        while len((found := text(label, most)).replace('"', '""').replace("\\", "\\\\").encode()) > HOVER_BYTES:
+        while _page_bytes(found := text(label, most)) > HOVER_BYTES:
             most = most * 2 // 3
         return found
 
     labels = hover_texts(findings)
     return None if labels is None else np.array([fitted(label) for label in labels], object)
+
+
+def _page_bytes(words: str) -> int:
+    return len(json.dumps(words, ensure_ascii=False)[1:-1].encode())
 
 
 def along(findings: Findings, feature: int, most: int) -> tuple[Array, str]:
@@ -83,7 +88,8 @@ def axes(findings: Findings) -> Spec:
     is_flat = len(features) == 2
     columns, names = zip(*(along(findings, feature, 40 if is_flat else 18) for feature in features), strict=True)
     cloud = points(findings, *columns, size=1 if is_flat else 0.5)
-    centre, traces = model.mean[features] * model.centred - list(map(findings.origin, features)), [cloud]
+    centre = model.mean[features] * model.centred - [findings.origin(feature) for feature in features]
+    traces = [cloud]
     edge = np.sqrt(2 * np.log(len(findings.drawn) + 1))  # about as many deviations as the furthest row lies out
     for index, colour in enumerate(AXIS_COLOURS[: min(findings.rank, len(features))]):
         step = np.sqrt(model.variances[index]) * model.axes[features, index] * model.scales[features]
@@ -154,6 +160,15 @@ def cross_table(findings: Findings, component: int) -> dict[str, list[int]]:
     }
 
 
+class _Side(NamedTuple):
+    """One axis of the figure of outliers."""
+
+    title: str
+    sampled: Array
+    worst: list[float]
+    limit: float  # 0 if it has none
+
+
 def outliers(findings: Findings) -> Spec:
     """T² against Q; or, where the components leave no residual, against the first score."""
     sample, limits = findings.drawn, findings.outliers
@@ -161,29 +176,42 @@ def outliers(findings: Findings) -> Spec:
     assert sample.t2 is not None
     assert sample.q is not None
     worst = findings.flagged.worst if findings.flagged else []
-    sides = [("T², along the components", sample.t2, [row.t2 for row in worst], limits.t2_limit)]
+    t2 = _Side("T², along the components", sample.t2, [row.t2 for row in worst], limits.t2_limit)
     if limits.q_limit:
-        sides.append(("Q, off the components", sample.q, [row.q for row in worst], limits.q_limit))
+        x, y = t2, _Side("Q, off the components", sample.q, [row.q for row in worst], limits.q_limit)
     else:
-        sides.insert(0, (component_title(findings, 1), sample.scores[:, 0], [row.score for row in worst], 0))
-    layout: Spec = {"height": 480, "shapes": []}
-    places = []
-    for axis, (title, values, extremes, limit) in zip("xy", sides, strict=True):
-        top = max([values.max(), limit, *extremes])
-        layout[f"{axis}axis"] = titled(title)
-        if is_log := bool(limit) and top > 8 * limit:
-            bottom = max(np.quantile(values, 0.005), limit / 1000) / 1.5
-            span = np.log10([min(bottom, limit / 10), 1.6 * top])
-            layout[f"{axis}axis"] |= {"type": "log", "range": span.tolist(), "dtick": 1 + int(np.ptp(span)) // 8}
-        elif limit:
-            layout[f"{axis}axis"]["range"] = [-0.02 * top, 1.08 * top]
-        layout["shapes"] += [style.rule(axis, limit, RED)] * bool(limit)
-        places.append(np.log10(np.maximum(extremes, bottom)) if is_log else extremes)  # as annotations are placed
-    layout["annotations"] = [
-        tag(x, y, str(rank), RED) | {"borderpad": 3} for rank, (x, y) in enumerate(zip(*places, strict=True), 1)
-    ]
-    names = [row.name(findings.label) for row in worst]
-    rings = {"type": "scatter", "mode": "markers", "x": sides[0][2], "y": sides[1][2], "showlegend": False}
-    rings |= {"marker": {"symbol": "circle-open", "size": 11, "color": RED}, "text": [text(name, 60) for name in names]}
-    rings["hovertemplate"] = "<b>%{text}</b><br>%{x:.5~g}, %{y:.5~g}<extra></extra>"
-    return {"data": [points(findings, sides[0][1], sides[1][1]), rings], "layout": layout}
+        x, y = _Side(component_title(findings, 1), sample.scores[:, 0], [row.score for row in worst], 0), t2
+    (xaxis, across), (yaxis, up) = _axis_of(x), _axis_of(y)
+    layout = {
+        "height": 480,
+        "xaxis": xaxis,
+        "yaxis": yaxis,
+        "shapes": [style.rule(axis, side.limit, RED) for axis, side in (("x", x), ("y", y)) if side.limit],
+        "annotations": [
+            tag(a, b, str(rank), RED) | {"borderpad": 3} for rank, (a, b) in enumerate(zip(across, up, strict=True), 1)
+        ],
+    }
+    rings = {
+        "type": "scatter",
+        "mode": "markers",
+        "x": x.worst,
+        "y": y.worst,
+        "showlegend": False,
+        "marker": {"symbol": "circle-open", "size": 11, "color": RED},
+        "text": [text(row.name(findings.label), 60) for row in worst],
+        "hovertemplate": "<b>%{text}</b><br>%{x:.5~g}, %{y:.5~g}<extra></extra>",
+    }
+    return {"data": [points(findings, x.sampled, y.sampled), rings], "layout": layout}
+
+
+def _axis_of(side: _Side) -> tuple[Spec, list[float]]:
+    """The axis, logarithmic if rows lie far past its limit, and where annotations go for the worst of them."""
+    if not side.limit:
+        return titled(side.title), side.worst
+    top = max([side.sampled.max(), side.limit, *side.worst])
+    if top <= 8 * side.limit:
+        return titled(side.title, range=[-0.02 * top, 1.08 * top]), side.worst
+    bottom = max(np.quantile(side.sampled, 0.005), side.limit / 1000) / 1.5
+    span = np.log10([min(bottom, side.limit / 10), 1.6 * top])
+    axis = titled(side.title, type="log", range=span.tolist(), dtick=1 + int(np.ptp(span)) // 8)
+    return axis, np.log10(np.maximum(side.worst, bottom)).tolist()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streampca.core.choosing import TIE
 from streampca.errors import count
 from streampca.report.findings import Findings, largest
 from streampca.report.names import shortened
@@ -28,14 +29,14 @@ def story(findings: Findings) -> list[str]:
     return [sentence for sentence in told if sentence]
 
 
-def listed(names: list[str]) -> str:
+def _listed(names: list[str]) -> str:
     names = [shortened(name, 60) for name in names]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def needed(findings: Findings, share: float) -> int | None:
     """How many components reach a share of the variance, if the known ones do."""
-    reached = np.flatnonzero(findings.model.ratios.cumsum() >= share - 1e-9)
+    reached = np.flatnonzero(findings.model.ratios.cumsum() >= share - TIE)
     return int(reached[0]) + 1 if len(reached) else None
 
 
@@ -60,10 +61,10 @@ def _meaning(findings: Findings, index: int) -> str:
     top = top[np.abs(axis[top]) >= 0.5 * abs(axis[top[0]])]
     subject = f"PC{index + 1} ({percent(findings.model.ratios[index])})"
     if (axis[top] ** 2).sum() < DIFFUSE:
-        name, share = listed([findings.names[top[0]]]), percent(axis[top[0]] ** 2)
+        name, share = _listed([findings.names[top[0]]]), percent(axis[top[0]] ** 2)
         return f"{subject} is spread over many features: the strongest, {name}, makes up {share} of it."
     sides = (("rises", top[axis[top] > 0]), ("falls", top[axis[top] < 0]))
-    clauses = [f"{verb} with {listed([findings.names[at] for at in side])}" for verb, side in sides if len(side)]
+    clauses = [f"{verb} with {_listed([findings.names[at] for at in side])}" for verb, side in sides if len(side)]
     return f"{subject} {', and '.join(clauses)}."
 
 
@@ -123,7 +124,8 @@ def _change(findings: Findings) -> str | None:
     more = findings.rows - before.rows
     rows = f"{count(abs(more), 'row')} {'more' if more > 0 else 'fewer'}" if more else "as many rows"
     swaps = [f"{swap['from']} is now {swap['to']}" for swap in drift["swaps"][:4]]
-    return (
+    sentence = (
         f"Against version {before.number} there are {rows}; the retained covariance changed by "
         f"{percent(drift['distance'])}, and the axes turned by up to {drift['angle']:.1f}°."
-    ) + f" {listed(swaps)}." * bool(swaps)
+    )
+    return f"{sentence} {_listed(swaps)}." if swaps else sentence

@@ -10,7 +10,7 @@ from streampca.report.names import text
 
 Spec = dict[str, Any]
 
-INK, MUTED, FAINT, GRID = "#1c2530", "#5b6775", "#b4bcc6", "#e9ecf0"
+INK, MUTED, FAINT, EDGE, GRID = "#1c2530", "#5b6775", "#b4bcc6", "#d9dee5", "#e9ecf0"
 BLUE, ORANGE, RED = "#2f6db5", "#e0812b", "#c2362f"
 PALETTE = [
     *(BLUE, ORANGE, "#2e9c6a", "#c9415a", "#8360b8", "#27a9c4", "#8c6239", "#d977b8", "#a3a526", "#27406b"),
@@ -28,7 +28,7 @@ _AXIS = {
     "tickfont": {"size": 11, "color": MUTED},
 }
 _WALL = {
-    "gridcolor": "#d9dee5",
+    "gridcolor": EDGE,
     "showbackground": True,
     "backgroundcolor": "#f7f8fa",
     "showspikes": False,
@@ -74,18 +74,8 @@ def component_title(findings: Findings, component: int) -> str:
 def named_axis(names: list[str], **axis: Any) -> Spec:
     """By position: a category axis would read names as numbers or dates, and merge those that look alike."""
     ticks = {"tickvals": list(range(len(names))), "ticktext": [text(name) for name in names]}
-    return (
-        ticks
-        | {
-            "showgrid": False,
-            "zeroline": False,
-            "fixedrange": True,
-            "tickfont": {"color": INK},
-            "ticks": "",
-            "ticklabelstandoff": 4,
-        }
-        | axis
-    )
+    look = {"showgrid": False, "zeroline": False, "tickfont": {"color": INK}, "ticks": "", "ticklabelstandoff": 4}
+    return {"fixedrange": True, **ticks, **look, **axis}
 
 
 def line(x: Any, y: Any, color: str, width: float = 2, dash: str = "solid", **trace: Any) -> Spec:
