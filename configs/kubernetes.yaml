@@ -1,3 +1,4 @@
+# Untried on a real cluster.
 # Creates a DaskCluster for the run, and deletes it after. Needs dask-kubernetes here, the Dask operator
 # in the cluster, and an image with this version of streampca. Put the input and the store in a bucket.
 workers: 8

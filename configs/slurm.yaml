@@ -1,3 +1,4 @@
+# Untried on a real cluster.
 # Submits SLURM jobs for the run, and cancels them after it. Needs streampca[jobqueue].
 # The input, the store and this Python environment must be on a file system that the nodes share.
 workers: 8          # one in each job, since `processes` is 1
