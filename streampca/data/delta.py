@@ -14,7 +14,7 @@ from streampca.data import partitions, paths
 from streampca.data.lakes import DELTA_LOG
 from streampca.data.listing import File
 from streampca.data.storage import Entry, Storage, for_each
-from streampca.errors import DataError, SettingsError, some
+from streampca.errors import DataError, SettingsError, one_line, some
 
 # With these, the live files hold exactly the table's rows. The first two do only while they are unused.
 HONOURED = {"deletionVectors", "columnMapping", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
@@ -54,7 +54,7 @@ def _read_log(table: str, storage: Storage) -> tuple[pa.Table, list[str]]:
             _check_features(table, log)
             return pa.table(log.get_add_actions(flatten=False)), log.metadata().partition_columns
         except deltalake.exceptions.DeltaError as error:
-            cause = " ".join(str(error).replace(folder, table).split()).rstrip(".")
+            cause = one_line(str(error).replace(folder, table))
             raise DataError(f"The log of the Delta table {table} could not be read: {cause}.") from error
 
 

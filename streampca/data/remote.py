@@ -11,7 +11,7 @@ import fsspec
 from streampca.data.ranges import Ranges
 from streampca.data.secrets import hidden
 from streampca.data.storage import Entry, for_each
-from streampca.errors import SettingsError
+from streampca.errors import SettingsError, one_line
 
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
 STAMPS = ("ETag", "etag", "generation", "Last-Modified")
@@ -57,7 +57,7 @@ class Remote:
             raise
         except Exception as error:
             words = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-            text = " ".join(hidden(words or type(error).__name__, self.options).split()).rstrip(".")
+            text = one_line(hidden(words or type(error).__name__, self.options))
             if isinstance(error, TypeError) and "keyword argument" in text:
                 raise SettingsError(f"`storage_options` do not suit {self.protocol}://: {text}.") from None
             code = next((code for kind, code in LASTING_ERRORS.items() if isinstance(error, kind)), errno.EIO)

@@ -1,6 +1,5 @@
 """Runs a pass on a Dask cluster. Only plans, summaries and counts pass through the client."""
 
-import pkgutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask.config
 from dask.base import annotate
@@ -21,23 +20,16 @@ from streampca.data.fence import fenced
 from streampca.data.storage import Storage
 from streampca.engine import graphs, machine
 from streampca.engine.budget import Budget, fit_budget
-from streampca.engine.cluster_job import WorkerJob, other_version, pack
+from streampca.engine.cluster_job import WorkerJob, pack
+from streampca.engine.cluster_roster import LEAST_PATIENCE, Roster
 from streampca.engine.cluster_sources import Source
 from streampca.engine.demand import Demand
 from streampca.engine.runner import Combine, Pass, Progress, R, Runner, T, default_memory
 from streampca.errors import ResourceError, count, size
 
 POLL_EVERY = 0.5  # seconds
-LEAST_PATIENCE = 30.0  # for one answer from the scheduler, however short `worker_timeout` is
 SAMPLED_INPUTS = 8
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1TB"}  # a graph holds footers, never rows
-_VERSION = "streampca:__version__"
-
-
-class Capacity(NamedTuple):
-    threads: int
-    available: int
-    used: int
 
 
 class ClusterRunner(Runner):
@@ -50,10 +42,8 @@ class ClusterRunner(Runner):
         self.source, self.wait = source, wait
         self._open, self._topic = ExitStack(), f"streampca-{uuid.uuid4().hex}"
         self._client: Any = None
-        self._capacities: dict[str, Capacity] = {}  # of the workers that have been checked
         self._homes: dict[int, str] = {}  # where the last sticky pass ran each item
         self._tally = _Tally()
-        self._last_worker = 0.0  # when there last was one
 
     def close(self) -> None:
         self._open.close()
@@ -71,12 +61,9 @@ class ClusterRunner(Runner):
             error.needed = needed
             raise error
         with self._talking():
-            self._connect()
-            self._last_worker = time.monotonic()
-            lure = None
-            while not (workers := self._workers()):
-                lure = lure or self._client.submit(int, pure=False)  # an adaptive cluster grows only for a task
-                time.sleep(POLL_EVERY / 5)
+            if not self._client:
+                self._connect()
+            workers = self._roster.awaited()
         budgets = [
             fit_budget(replace(demand, afterwards=0), threads, self.memory or default_memory(available, used), used)
             for threads, available, used in set(workers)
@@ -114,53 +101,10 @@ class ClusterRunner(Runner):
         return results
 
     def _connect(self) -> None:
-        if self._client:
-            return
         self._client = client = self._open.enter_context(self.source(min(self.wait, LEAST_PATIENCE)))
-        try:  # it unpickles the graph
-            version = client.run_on_scheduler(pkgutil.resolve_name, _VERSION, callback_timeout=self._patience)
-        except ImportError as error:
-            version = error
-        _check_version("The scheduler", version)
+        self._roster = Roster(client, self.wait)
         client.subscribe_topic(self._topic, lambda event: self._tally.add(*event[1]))
         self._open.callback(lambda: client.status == "running" and client.unsubscribe_topic(self._topic))
-
-    @property
-    def _patience(self) -> float:
-        return max(self.wait, LEAST_PATIENCE)
-
-    def _workers(self) -> list[Capacity]:
-        """Those there are now. Each is checked when it is first seen."""
-        client = self._client
-        if client.status != "running":
-            raise ConnectionError
-        addresses = client.sync(client.scheduler.ncores, callback_timeout=self._patience)
-        if new := [address for address in addresses if address not in self._capacities]:
-            # The standard library answers the first question, since streampca may not be there to.
-            for address, version in self._ask(new, pkgutil.resolve_name, _VERSION).items():
-                _check_version(f"The worker {address}", version)
-            for address, found in self._ask(new, _capacity).items():
-                if isinstance(found, Exception):
-                    raise _lacking(f"The worker {address}", found)
-                self._capacities[address] = Capacity(*found)
-        workers = [self._capacities[address] for address in addresses if address in self._capacities]
-        if workers:
-            self._last_worker = time.monotonic()
-        elif time.monotonic() - self._last_worker > self.wait:
-            raise ResourceError(
-                f"The cluster at {client.scheduler.address} has had no worker for {self.wait:g} s. "
-                "Start some, or raise `worker_timeout`. Nothing was published, and the next run resumes."
-            )
-        return workers
-
-    def _ask(self, workers: list[str], function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-        """The answer or the exception of each worker that is still there."""
-        options = {"workers": workers, "on_error": "return", "callback_timeout": self._patience}
-        try:
-            answers = self._client.run(function, *arguments, **options)
-        except TimeoutError:  # one of them hangs, and the scheduler will drop it
-            return {}
-        return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
 
     @contextmanager
     def _submitted(self, graph: graphs.Graph, task: Pass[T, R]) -> Iterator[list[Any]]:
@@ -185,7 +129,7 @@ class ClusterRunner(Runner):
         while waiting := [future for future in futures if future.status != "finished"]:
             failed = next((future for future in waiting if future.status in ("error", "cancelled")), None)
             if failed or time.monotonic() - polled >= POLL_EVERY:
-                self._workers()  # one that has just joined may be the cause of the failure
+                self._roster.present()  # one that has just joined may be the cause of the failure
                 polled = time.monotonic()
             if failed and failed.status == "cancelled":
                 raise CancelledError
@@ -199,9 +143,8 @@ class ClusterRunner(Runner):
 
     def _gather(self, futures: list[Any]) -> list[Any]:
         """With a limit, since Dask would wait for ever if the last worker died just now."""
-        return self._client.sync(
-            partial(self._client.gather, futures, asynchronous=True), callback_timeout=self._patience
-        )
+        gather = partial(self._client.gather, futures, asynchronous=True)
+        return self._client.sync(gather, callback_timeout=self._roster.patience)
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
@@ -236,23 +179,6 @@ def _explained(failure: BaseException) -> BaseException:
         f"{count(failure.allowed_failures + 1, 'worker')} died while running the same task, the last at "
         f"{failure.last_worker.address}. They may be running out of memory: set `memory` to what one may use. "
         "Nothing was published, and the next run resumes."
-    )
-
-
-def _capacity(dask_worker: Any) -> tuple[int, int, int]:
-    return dask_worker.state.nthreads, dask_worker.memory_manager.memory_limit or machine.memory(), machine.resident()
-
-
-def _check_version(who: str, version: object) -> None:
-    if isinstance(version, Exception):
-        raise _lacking(who, version)
-    if version != streampca.__version__:
-        raise other_version(who, str(version), streampca.__version__)
-
-
-def _lacking(who: str, error: Exception) -> ResourceError:
-    return ResourceError(
-        f"{who} cannot import streampca ({error}). Install streampca {streampca.__version__} on the whole cluster."
     )
 
 

@@ -9,14 +9,16 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 from distributed import get_worker
 
 import streampca
 from streampca.data.storage import explained
 from streampca.data.types import Schema
+from streampca.engine.blas import BLAS
 from streampca.engine.budget import Budget
-from streampca.engine.runner import Job, blas_limit
+from streampca.engine.runner import Job
 from streampca.errors import ResourceError
 
 REPORT_EVERY = 0.5  # seconds
@@ -106,18 +108,10 @@ class _Report:
         self.worker.log_event(self.topic, [self.token, self.key[1], self.rows, self.worker.address])
 
 
-@dataclass
-class _Seat:
-    """What the tasks of one pass share in one worker, for as long as any of them is running."""
-
-    slots: threading.Semaphore
-    users: int = 0
-
-
 _lock = threading.Lock()
-_seats: dict[tuple[str, str], _Seat] = {}
 _checked: dict[str, object] = {}  # worker: the run and the paths that it was last checked for
-_limits: list[Any] = []  # the BLAS's limit is the whole process's, so the last task to end lifts them all
+# By worker and pass, for as long as any of its tasks is there.
+_slots: WeakValueDictionary[tuple[str, str], threading.Semaphore] = WeakValueDictionary()
 
 
 @contextmanager
@@ -128,18 +122,6 @@ def _turn(job: WorkerJob) -> Iterator[None]:
         if _checked.get(address) != (job.topic, job.must_see):
             job.check()
             _checked[address] = job.topic, job.must_see
-        if (place := (address, job.token)) not in _seats:
-            _limits.append(blas_limit(job.budget.threads, job.uses_lapack))
-            _seats[place] = _Seat(threading.Semaphore(job.budget.workers))
-        seat = _seats[place]
-        seat.users += 1
-    try:
-        with seat.slots:
-            yield
-    finally:
-        with _lock:
-            seat.users -= 1
-            if not seat.users:
-                del _seats[place]
-            while _limits and not _seats:
-                _limits.pop().restore_original_limits()
+        slots = _slots.setdefault((address, job.token), threading.Semaphore(job.budget.workers))
+    with slots, BLAS.limited(job.budget.threads, job.uses_lapack):
+        yield

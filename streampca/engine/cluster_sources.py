@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from streampca.data.secrets import hidden
-from streampca.errors import ResourceError, SettingsError
+from streampca.errors import ResourceError, SettingsError, one_line
 
 Source = Callable[[float], AbstractContextManager[Any]]  # from the seconds to wait for a scheduler, to a client
 
@@ -44,7 +44,11 @@ def started(name: str, options: Mapping[str, Any], workers: int | None) -> Sourc
     try:
         kind = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        remedy = "Install streampca with its `jobqueue` extra." if "jobqueue" in str(error) else "Check its name."
+        remedy = (
+            "Install streampca with its `jobqueue` extra."
+            if "jobqueue" in str(error)
+            else "Check its name and that its package is installed."
+        )
         raise SettingsError(f"The cluster class {name} cannot be imported ({error}). {remedy}") from error
     if not inspect.isclass(kind) or not all(hasattr(kind, method) for method in ("scale", "__exit__")):
         raise SettingsError(f"{name} is not a Dask cluster class, such as distributed.LocalCluster.")
@@ -71,7 +75,7 @@ def _connected(address: str, tls: Mapping[str, str], timeout: float) -> Iterator
             "the address starts with tls://, and that `tls` names its certificates" if is_secure else "it is running"
         )
         raise ResourceError(
-            f"Could not connect to a Dask scheduler at {address}: {_one_line(error)}. Check that {remedy}."
+            f"Could not connect to a Dask scheduler at {address}: {one_line(error)}. Check that {remedy}."
         ) from error
     with client:
         yield client
@@ -95,7 +99,7 @@ def _started(kind: Any, options: Mapping[str, Any], workers: int | None, timeout
                 _scale(cluster, workers or 1)
             client = stack.enter_context(Client(cluster, timeout=timeout, set_as_default=False, name="streampca"))
         except Exception as error:
-            cause = hidden(f"{type(error).__name__}: {_one_line(error)}", options)
+            cause = one_line(hidden(f"{type(error).__name__}: {error}", options))  # a secret may have several lines
             raise ResourceError(f"Could not start {kind.__name__} ({cause}). Check `cluster.options`.") from None
         yield client
 
@@ -121,7 +125,3 @@ def _close(cluster: Any) -> None:
     except Exception as error:
         name, cause = type(cluster).__name__, type(error).__name__
         print(f"{name} did not close cleanly ({cause}). Check that none of its workers is left.", file=sys.stderr)
-
-
-def _one_line(error: BaseException) -> str:
-    return " ".join(str(error).split()).rstrip(".")

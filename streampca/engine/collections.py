@@ -11,15 +11,14 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from streampca.core.summary import merge
 from streampca.data.reader import Reading
 from streampca.engine import cluster_sources, graphs, machine
+from streampca.engine.blas import BLAS
 from streampca.engine.budget import Budget
 from streampca.engine.demand import Demand
 from streampca.engine.products import Part
-from streampca.engine.runner import Advance, Pass, Runner
+from streampca.engine.runner import Advance, Combine, Pass, Runner
 from streampca.engine.shape import MOST_BLOCK_BYTES
-from streampca.engine.threads import BLAS
 from streampca.errors import DataError
 
 _OBJECTS = np.empty(0, object)
@@ -37,7 +36,7 @@ def by_rows(array: Any) -> Any:
     return array.rechunk({0: "auto", 1: -1} if is_too_large else {1: -1})
 
 
-def fold_array(array: Any, weights: Any, work: Callable[[Any, Any], Any], combine: graphs.Combine = merge) -> Any:
+def fold_array(array: Any, weights: Any, work: Callable[[Any, Any], Any], combine: Combine) -> Any:
     """`work` gets the rows of each block, and their weights or None."""
     weighing = (_aligned(weights, array), "i") if np.ndim(weights) else (weights, None)
     name = _name("summarise")
@@ -47,7 +46,7 @@ def fold_array(array: Any, weights: Any, work: Callable[[Any, Any], Any], combin
     return _computed(each, combine)
 
 
-def fold_frame(frame: Any, weights: Any, work: Callable[[Any, Any], Any], combine: graphs.Combine = merge) -> Any:
+def fold_frame(frame: Any, weights: Any, work: Callable[[Any, Any], Any], combine: Combine) -> Any:
     import dask.dataframe as dd
 
     if isinstance(weights, dd.Series):
@@ -64,7 +63,7 @@ class CollectionRunner(Runner):
     It keeps nothing between passes: that is for the user to decide, with `persist`.
     """
 
-    def __init__(self, local: Runner, fold: Callable[[Callable[[Any, Any], Any], graphs.Combine], Any]) -> None:
+    def __init__(self, local: Runner, fold: Callable[[Callable[[Any, Any], Any], Combine], Any]) -> None:
         super().__init__(local.storage, local.workers, local.memory, None)
         self.folding = fold
 
@@ -76,7 +75,7 @@ class CollectionRunner(Runner):
         if client := cluster_sources.active_client():
             client.run(function)
 
-    def _run(self, task: Pass[Any, Any], combine: graphs.Combine | None) -> list[Any]:
+    def _run(self, task: Pass[Any, Any], combine: Combine | None) -> list[Any]:
         assert combine
         how = Reading(self.storage, self.budget(task.demand).block_rows)
         return [self.folding(partial(_on_part, task.work, how), combine)]
@@ -129,7 +128,7 @@ def _aligned(weights: Any, array: Any) -> Any:
     )
 
 
-def _computed(results: Any, combine: graphs.Combine) -> Any:
+def _computed(results: Any, combine: Combine) -> Any:
     """On the user's own scheduler, which is the active client if there is one."""
     with BLAS.limited(max(1, machine.cores() // results.npartitions)):
         return graphs.reduced(results, combine).to_delayed().item().compute()

@@ -179,10 +179,3 @@ def _pool(threads: int, meter: _Meter) -> Iterator[ThreadPoolExecutor]:
     finally:  # after a failure or an interrupt, running tasks stop at their next block
         meter.stopped = True
         pool.shutdown(cancel_futures=True)
-
-
-def blas_limit(threads: int, uses_lapack: bool) -> Any:
-    import scipy.linalg  # noqa: F401
-    from threadpoolctl import threadpool_limits
-
-    return threadpool_limits(threads, "blas")

@@ -119,6 +119,21 @@ def test_a_wrong_config_is_explained_without_its_secrets(rows, text, message):
     assert "hunter22" not in call(*FIT, "--debug").stderr
 
 
+class Talkative:
+    """A cluster class that repeats what it was given."""
+
+    scale = __exit__ = None
+
+    def __init__(self, private_key):
+        raise ValueError(f"could not sign with {private_key}")
+
+
+def test_a_secret_of_several_lines_is_hidden_when_a_cluster_fails_to_start(rows):
+    cluster = {"class": f"{__name__}.Talkative", "options": {"private_key": "hunter22\nhunter23."}}
+    Path("config.yaml").write_text(json.dumps({"cluster": cluster}))
+    assert "(ValueError: could not sign with ***)" in refuse(*FIT)
+
+
 def test_a_password_of_digits_stays_text():
     Path("config.yaml").write_text("storage_options: {s3: {secret: 12345678, anon: false, max_concurrency: 4}}")
     config = load_config("config.yaml")

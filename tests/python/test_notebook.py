@@ -13,7 +13,7 @@ from sklearn.utils import estimator_html_repr
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from streampca import PCA, SettingsError, report
-from streampca.engine.threads import BLAS
+from streampca.engine.blas import BLAS
 from tests.python.checks import assert_close, some_rows
 from tests.support import ROOT, succeed
 
