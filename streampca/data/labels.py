@@ -7,8 +7,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streampca.data import types
+from streampca.data.catalog import Entry
 from streampca.data.reader import Rows
 from streampca.errors import DataError
+
+
+def label_type(entry: Entry) -> pa.DataType:
+    """A partition key is text, wherever it comes from a folder's name."""
+    return common_type([*entry.types, pa.string()] if entry.is_key else entry.types)
 
 
 def common_type(candidates: Sequence[pa.DataType]) -> pa.DataType:

@@ -21,10 +21,12 @@ from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe
 from streampca.data.scores import Layout, is_single
 from streampca.data.storage import Storage
-from streampca.engine.demand import demand_of
+from streampca.engine import machine
+from streampca.engine.budget import fit_budget
+from streampca.engine.demand import Demand, demand_of
 from streampca.engine.products import Part
-from streampca.engine.runner import Advance, Pass, Runner
-from streampca.engine.shape import PRODUCT_ROWS, block_rows
+from streampca.engine.runner import Advance, Pass, Runner, default_memory
+from streampca.engine.shape import PRODUCT_ROWS
 from streampca.errors import DataError, GuardError, some
 from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, Passes, RowSource, Rowwise
@@ -94,11 +96,11 @@ class Files(RowSource):
 
     def fold(self, fold: Fold) -> Any:
         recipe, rows = fold.recipe, self.rows or 0
-        if not (chunks := self._chunks(recipe, fold.weights, batches.least_rows(self.footers, recipe.width))):
+        self._check(recipe, fold.weights)
+        if not (chunks := self._summary_chunks(recipe)):
             return fold.work(iter(()), 1)
         demand = demand_of(self.footers, recipe, len(chunks), form=fold.form, summary_rows=rows, labels=fold.also)
-        reads = [footer.file.path for footer in self.footers]
-        task = Pass("fitting", partial(_fold_chunk, fold), chunks, rows, demand, uses_lapack=True, reads=reads)
+        task = Pass("fitting", partial(_fold_chunk, fold), chunks, rows, demand, uses_lapack=True, reads=self._paths)
         with nullcontext(self.runner) if self.runner else running(self.config, use_active_client=True) as runner:
             return runner.fold(task, fold.combine)
 
@@ -107,21 +109,15 @@ class Files(RowSource):
 
     @contextmanager
     def passes(self, recipe: Recipe, weights: Any) -> Iterator[Passes]:
-        chunks = self._chunks(recipe, weights, PRODUCT_ROWS)
+        self._check(recipe, weights)
+        chunks, tasks = batches.cut(self.footers, recipe.width, PRODUCT_ROWS), len(self._summary_chunks(recipe))
         parts = [Part(index, pieces, sum(piece.rows for piece in pieces)) for index, pieces in enumerate(chunks)]
-        tasks = len(self._chunks(recipe, weights, batches.least_rows(self.footers, recipe.width)))
-        reads = [footer.file.path for footer in self.footers]
-        with running(self.config, use_active_client=True) as self.runner:
+        with running(self.config, use_active_client=True) as runner:
+            self.runner = runner
             try:
-                yield Passes(self.runner, partial(_read_again, recipe), parts, tasks, self.footers, recipe, reads)
+                yield Passes(runner, partial(_read_again, recipe), parts, tasks, self.footers, recipe, self._paths)
             finally:
                 self.runner = None
-
-    def _chunks(self, recipe: Recipe, weights: Any, least_rows: int) -> list[tuple[Piece, ...]]:
-        if weights is not None:
-            raise DataError("For files, `sample_weight` must be the name of a column.")
-        self.catalog.check(recipe)
-        return list(batches.cut(self.footers, recipe.width, least_rows))
 
     def map(self, rowwise: Rowwise) -> Any:
         """A Dask dataframe of the labels and the new columns. Its index numbers the rows."""
@@ -130,17 +126,34 @@ class Files(RowSource):
         recipe, catalog = rowwise.recipe, self.catalog
         catalog.check(recipe)
         layout = Layout.of(catalog, recipe, rowwise.labels(catalog))
+        layout.refuse_clashes(rowwise.names)
         labels = pa.schema([*layout.labels, *((key, pa.string()) for key in layout.keys)])
-        if clashes := set(labels.names) & set(rowwise.names):
-            raise DataError(f"The input has a label {min(clashes)!r}, which is also the name of an output column.")
         pieces = [piece for footer in self.footers for piece in passes.score_pieces(footer, recipe.width) if piece.rows]
         starts = [0, *accumulate(piece.rows for piece in pieces)]
-        how = Reading(self.storage, block_rows(recipe.width))
+        demand = demand_of(self.footers, recipe, len(pieces), labels=layout.labels.names, components=len(rowwise.names))
+        how = self._lazy_reading(demand)
         work = partial(_map_piece, replace(rowwise, container="pandas"), labels, layout.is_single, how)
         items = list(zip(pieces, starts, strict=False))
         divisions = [*starts[:-1], starts[-1] - 1] if pieces else None
         frame = collections.frame_of_items(work, items or [(None, 0)], work((None, 0)), divisions)
         return frame[rowwise.names[0]] if rowwise.container == "vector" else frame
+
+    @property
+    def _paths(self) -> list[str]:
+        return [footer.file.path for footer in self.footers]
+
+    def _check(self, recipe: Recipe, weights: Any) -> None:
+        if weights is not None:
+            raise DataError("For files, `sample_weight` must be the name of a column.")
+        self.catalog.check(recipe)
+
+    def _summary_chunks(self, recipe: Recipe) -> list[tuple[Piece, ...]]:
+        return list(batches.cut(self.footers, recipe.width, batches.least_rows(self.footers, recipe.width)))
+
+    def _lazy_reading(self, demand: Demand) -> Reading:
+        """The caller's scheduler decides when and where the tasks run, so what this process holds is not counted."""
+        limit = self.config.memory or default_memory(machine.memory(), used=0)
+        return fit_budget(demand, machine.cores(), limit, used=0).reading(self.storage)
 
 
 def _fold_chunk(fold: Fold, pieces: Sequence[Piece], how: Reading, advance: Advance) -> Any:
@@ -157,7 +170,8 @@ def _map_piece(rowwise: Rowwise, labels: pa.Schema, single: bool, how: Reading, 
     piece, start = item
     out, kept, done = rowwise.empty(piece.rows if piece else 0, single), [labels.empty_table()], 0
     for prepared in read_prepared(piece, rowwise.recipe, how, Counter(), labels.names) if piece else ():
-        rowwise.apply(prepared, out[done : (done := done + len(prepared.rows))])
+        rowwise.apply(prepared, out[done : done + len(prepared.rows)])
+        done += len(prepared.rows)
         kept.append(pa.Table.from_arrays(labels_of(prepared.rows, labels, None), schema=labels))
     index = pd.RangeIndex(start, start + len(out))
     # Arrow's own types hold nulls, so that every partition has the same types whatever its values.

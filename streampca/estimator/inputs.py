@@ -57,6 +57,11 @@ def first_contents(source: RowSource, wishes: Wishes, missing: Missing) -> Conte
     return Contents(recipe, True, Summary.empty(recipe.width), wishes, labels, left_out)
 
 
+def recipe_for(source: RowSource, contents: Contents) -> Recipe:
+    """How to read this input to apply a model, not to fit it."""
+    return matched(source, contents.recipe_for_new_rows, contents.has_names)
+
+
 def matched(source: RowSource, recipe: Recipe, has_names: bool) -> Recipe:
     """How to read a model's features from this input: by name if both have names, and otherwise by position."""
     if source.has_names and (has_names or source.catalog.entries.keys() >= set(recipe.names)):

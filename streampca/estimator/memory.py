@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from sklearn.utils import check_array
 
 from streampca.core.blocks import Block
 from streampca.core.factors import Array
+from streampca.core.grouping import even_runs
 from streampca.data.catalog import Catalog
 from streampca.data.frames import Frame, Table
 from streampca.data.held import WHOLE, Held, Matrix, Sparse
@@ -149,9 +149,8 @@ class InMemory(RowSource):
         cores = runner.workers or machine.cores()
         step = max(PART_VALUES // self.held.kept_sparse().row_values(recipe), PRODUCT_ROWS)
         parts = max(min(cores * math.ceil(rows / step / cores), rows // PRODUCT_ROWS), 1)  # as many for each core
-        spans = [range(*ends) for ends in pairwise(rows * index // parts for index in range(parts + 1))]
         read = partial(read_again, self.held, recipe, checked_weights(weights, rows))
-        items = [Part(index, span, len(span)) for index, span in enumerate(spans)]
+        items = [Part(index, span, len(span)) for index, span in enumerate(even_runs(rows, parts))]
         summary_tasks = max(min(cores, rows // (4 * recipe.width)), 1)
         return nullcontext(Passes.of_rows(runner, read, items, summary_tasks, recipe))
 

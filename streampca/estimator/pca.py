@@ -1,10 +1,7 @@
 """The estimator."""
 
 import copy
-import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -14,30 +11,19 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import estimator_html_repr
 
 from streampca.core.factors import Array
-from streampca.core.model import Model, component_names
-from streampca.core.solving import solve
-from streampca.core.summary import merge
-from streampca.data import choice, paths
-from streampca.data.catalog import Catalog
-from streampca.data.choice import Wishes
-from streampca.data.recipe import Recipe, Source
-from streampca.data.storage import Storage
 from streampca.errors import DataError, SettingsError
-from streampca.estimator import display
+from streampca.estimator import display, figures, mapping, storing
 from streampca.estimator.attributes import Fitted
 from streampca.estimator.fit import Fit
-from streampca.estimator.inputs import first_contents, matched, source_of
+from streampca.estimator.inputs import first_contents, matched, recipe_for, source_of
 from streampca.estimator.likelihood import Gaussian
 from streampca.estimator.parameters import Parameters, parameters_of
 from streampca.estimator.running import Settings
-from streampca.estimator.source import Fold, Rowwise
+from streampca.estimator.source import Fold
+from streampca.estimator.storing import Path
 from streampca.pipeline import saving
-from streampca.pipeline.contents import Contents, positional
-from streampca.pipeline.settings.loading import load_config
+from streampca.pipeline.contents import Contents
 from streampca.pipeline.settings.sections import Pipeline
-from streampca.store.store import Store
-
-Path = str | os.PathLike[str]
 
 
 class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
@@ -82,7 +68,7 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
         if not self.__sklearn_is_fitted__():
             self._fit = self._first_fit(X, sample_weight, is_partial=True)
             return self
-        column, weights = (sample_weight, None) if isinstance(sample_weight, str) else (None, sample_weight)
+        column, weights = _column_or_numbers(sample_weight)
         fit = self._continued(self._fit.contents)
         contents, source = fit.contents, source_of(X, self.config)
         if (column and column != contents.recipe.weights) or (weights is not None and contents.has_relative_weights):
@@ -113,27 +99,24 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
     def transform(self, X: Any) -> Any:
         """The scores. Dask input gives a lazy result of its kind, and a path gives a lazy Dask dataframe."""
         output = vars(self).get("_sklearn_output_config", {}).get("transform") or get_config()["transform_output"]
-        return self._mapped(X, self._model.scores, self._score_names(), output, takes_sparse=True)
+        model, source = self._model, source_of(X, self.config)
+        names = mapping.score_names(model)
+        return mapping.of_features(source, self._fit.contents, model.scores, names, output, takes_sparse=True)
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows that scores stand for, in the features' own units."""
-        model, source, recipe = self._model, source_of(X, self.config), self._fit.contents.recipe
-        spellings = self._score_names(), component_names(model.components)
-        known = source.catalog.entries.keys() if source.has_names else set[str]()
-        names = next((each for each in spellings if known >= set(each)), None)
-        scores = Recipe(tuple(map(Source, names)) if names else positional(model.components), missing="drop")
-        rowwise = Rowwise(matched(source, scores, bool(names)), partial(_reconstructed, model, recipe), recipe.names)
-        return source.map(replace(rowwise, labels=partial(_labels, rowwise.recipe, Wishes(), None)))
+        model = self._model
+        return mapping.reconstructed(source_of(X, self.config), model, self._fit.contents.recipe)
 
     def score_samples(self, X: Any) -> Any:
         """The log-likelihood of each row under probabilistic PCA."""
-        return self._mapped(X, self._gaussian().log_density, ["log_likelihood"], "vector")
+        gaussian, source = self._gaussian(), source_of(X, self.config)
+        return mapping.of_features(source, self._fit.contents, gaussian.log_density, ["log_likelihood"], "vector")
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`, over the rows that have one."""
-        work, source, contents = self._gaussian().summed, source_of(X, self.config), self._fit.contents
-        recipe = matched(source, contents.recipe_for_new_rows, contents.has_names)
-        total, rows = source.fold(Fold(recipe, work, sum))
+        gaussian, source = self._gaussian(), source_of(X, self.config)
+        total, rows = source.fold(Fold(recipe_for(source, self._fit.contents), gaussian.summed, sum))
         if not rows:
             raise DataError("X has no usable row to score.")
         return float(total / rows)
@@ -154,7 +137,7 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
                     raise DataError("input_features is not equal to feature_names_in_.")
             elif len(input_features) != self.n_features_in_:
                 raise DataError(f"input_features should have length equal to the features, {self.n_features_in_}.")
-        return np.array(self._score_names(), object)
+        return np.array(mapping.score_names(self._model), object)
 
     def set_output(self, *, transform: Literal["default", "pandas", "polars"] | None = None) -> Self:
         """What `transform` returns. Lazy results stay lazy: with "pandas", a Dask array gives a Dask dataframe."""
@@ -170,7 +153,7 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
         `color` and `label` name a column of X, or hold a value for each of its rows.
         """
         self._model  # noqa: B018
-        return display.figure(self._fit, name, None if X is None else source_of(X, self.config), color, label, options)
+        return figures.figure(self._fit, name, None if X is None else source_of(X, self.config), color, label, options)
 
     def save(self, store: Path, *, features: str | Sequence[str] | None = None, accept: bool = False) -> int:
         """Publishes the model as a store's next version, and returns its number. Earlier versions stay.
@@ -178,22 +161,11 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
         `features` names the features of a model that was fitted on arrays: a column for each, or one vector
         column. `accept` saves although the store has gained a version since this model was loaded or saved.
         """
-        fit, target = self._state, _store(store, self.config)
-        head = target.log.head()
-        if head and head.version.folder in fit.saved_to and features is None:
-            return head.version.number
-        # One row gives no model, but is worth keeping: twice over, it has its own mean and no variance.
-        is_waiting = fit.contents.total.rows == 1 and fit.samples <= 1
-        model = solve(merge([fit.contents.total] * 2), replace(fit.options, counts=False)) if is_waiting else fit.model
-        contents = fit.contents if features is None else _named(fit.contents, features)
-        after = None if accept else fit.seen.get(target.path)
-        version = saving.save(target, contents, model, fit.options, fit.method, after).version
-        fit.seen, fit.saved_to = fit.seen | {target.path: version.folder}, fit.saved_to | {version.folder}
-        return version.number
+        return storing.save(self._state, storing.store_at(store, self.config), features, accept)
 
     def _first_fit(self, data: Any, sample_weight: Any, is_partial: bool) -> Fit:
         options = self._options(counts=True)
-        column, weights = (sample_weight, None) if isinstance(sample_weight, str) else (None, sample_weight)
+        column, weights = _column_or_numbers(sample_weight)
         source = source_of(data, self.config)
         contents = first_contents(source, self._wishes(column), self.missing)
         if isinstance(options.components, int) and options.components > (width := contents.recipe.width):
@@ -219,20 +191,8 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
             )
         return Fit(contents, options, self.method, self.config, before.loaded, seen=before.seen)
 
-    def _score_names(self) -> list[str]:
-        return [f"pca{index}" for index in range(self._model.components)]
-
     def _gaussian(self) -> Gaussian:
         return Gaussian.of(self._model, self.noise_variance_)
-
-    def _mapped(
-        self, data: Any, function: Callable[..., Any], names: list[str], container: str, takes_sparse: bool = False
-    ) -> Any:
-        source, contents = source_of(data, self.config), self._fit.contents
-        recipe = matched(source, contents.recipe_for_new_rows, contents.has_names)
-        is_chosen = contents.origin and contents.origin.settings["input"]["keep"] is not None
-        labels = partial(_labels, recipe, contents.wishes, contents.labels if is_chosen else None)
-        return source.map(Rowwise(recipe, function, names, container, labels, takes_sparse))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -257,7 +217,7 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
 
 def load(store: Path, version: int | None = None, *, config: Settings | None = None) -> PCA:
     """The estimator of a store's current version, or of an earlier one, whether Python or a command made it."""
-    source = _store(store, config)
+    source = storing.store_at(store, config)
     head = source.head()
     snapshot = source.open(version, head)
     pipeline, contents = Pipeline.model_validate(snapshot.state.settings), saving.contents_of(snapshot)
@@ -268,31 +228,5 @@ def load(store: Path, version: int | None = None, *, config: Settings | None = N
     return pca
 
 
-def _store(path: Path, config: Settings | None) -> Store:
-    return Store(paths.absolute(path), Storage(load_config(config).storage_options))
-
-
-def _named(contents: Contents, features: str | Sequence[str]) -> Contents:
-    width = contents.recipe.width
-    if contents.has_names:
-        raise SettingsError("This model's features have names already, so `features` cannot give them any.")
-    if isinstance(features, str):
-        return contents.named((Source(features, length=width),))
-    names = [str(name) for name in features]
-    if not len(names) == len(set(names)) == width:
-        raise SettingsError(f"`features` must be {width:,} different names, or the name of one vector column.")
-    return contents.named(tuple(map(Source, names)))
-
-
-def _labels(recipe: Recipe, wishes: Wishes, kept: Sequence[str] | None, catalog: Catalog) -> list[str]:
-    if kept is not None:  # new data need not have every column that the fit kept
-        return [name for name in kept if name in catalog.entries]
-    return choice.choose_labels(catalog, recipe.sources, wishes, None)
-
-
-def _reconstructed(model: Model, recipe: Recipe, scores: NDArray[Any], gaps: bool, single: bool) -> Array:
-    rows = model.reconstruct(scores)
-    for step, undo in (("log", np.exp), ("log1p", np.expm1)):
-        if logged := [place for place, feature in enumerate(recipe.features) if feature.step == step]:
-            rows[:, logged] = undo(rows[:, logged])
-    return rows
+def _column_or_numbers(sample_weight: Any) -> tuple[str | None, Any]:
+    return (sample_weight, None) if isinstance(sample_weight, str) else (None, sample_weight)

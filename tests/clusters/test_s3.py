@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import streampca
 from streampca.data.storage import Storage
 from streampca.engine import runner as runner_module
 from streampca.pipeline import refit
@@ -229,6 +230,17 @@ def test_only_the_needed_columns_are_fetched(s3, bucket, count, width, group):
     done = succeed(*fit(bucket, "--no-scores", *(f"--columns=x{index}" for index in chosen)))
     assert_is_pca_of(bucket, done, rows[:, chosen])
     assert needed <= sum(request.sent for request in s3.requests) <= 1.1 * needed
+
+
+def test_python_transforms_a_bucket_in_a_few_requests(s3, bucket):
+    rows = np.random.default_rng(1).standard_normal((10_000, 40))
+    bucket.write("a.parquet", rows, row_group_size=5_000)
+    model = streampca.PCA(2, config="s3.yaml").fit(rows)
+    lazy = model.transform(f"{bucket.url}/a.parquet")
+    s3.requests.clear()
+    np.testing.assert_allclose(lazy.compute(), pca(rows).prepared @ model.components_.T, atol=1e-9)
+    assert len(s3.requests) < 10
+    assert sum(request.sent for request in s3.requests) <= 1.1 * Path("upload.parquet").stat().st_size
 
 
 def test_learning_a_vectors_length_fetches_little(s3, bucket):

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
-from streampca import PCA, DataError, SettingsError
+from streampca import PCA, DataError, ResourceError, SettingsError
+from streampca.data import decoding
 from streampca.engine import shape, threads
 from tests.oracle import B_AXES, B_SCORES, B_VARIANCES, B
 from tests.python.checks import assert_close, assert_is_pca_of, some_rows
@@ -179,3 +180,13 @@ def test_a_path_transforms_lazily_with_its_labels():
     assert pca.transform("data/day=4").compute().empty
     with pytest.raises(DataError, match="does not exist"):
         pca.transform(["data", "absent"])
+
+
+def test_a_path_is_transformed_by_panels_within_the_memory_allowed(monkeypatch):
+    rows, groups, by_panels = some_rows(30_000, 60), [], decoding.by_panels
+    path, pca = write("data.parquet", rows), PCA(2).fit(rows)
+    monkeypatch.setattr(decoding, "by_panels", lambda *arguments: groups.append(1) or by_panels(*arguments))
+    assert_close(pca.transform(path).compute(scheduler="sync"), (rows - rows.mean(axis=0)) @ pca.components_.T)
+    assert len(groups) == 1
+    with pytest.raises(ResourceError, match="needs about"):
+        pca.set_params(config={"memory": "20MB"}).transform(path)

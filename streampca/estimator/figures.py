@@ -1,0 +1,124 @@
+"""The report's figures of a fitted estimator, with a sample of any input's rows."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streampca.core.diagnostics import varimax
+from streampca.core.factors import Array
+from streampca.core.outliers import Outliers
+from streampca.data.prepare import Prepared
+from streampca.errors import DataError, SettingsError
+from streampca.estimator.fit import Fit
+from streampca.estimator.inputs import recipe_for
+from streampca.estimator.memory import InMemory
+from streampca.estimator.source import Fold, RowSource
+
+if TYPE_CHECKING:
+    from streampca.report import Findings
+
+CONFIDENCE = 0.99
+SAMPLE_VALUES = 20_000_000
+
+
+def figure(fit: Fit, name: str, source: RowSource | None, color: Any, label: Any, options: dict[str, Any]) -> Any:
+    from streampca import report
+
+    model, contents = fit.model, fit.contents
+    if not model.total_variance:
+        raise DataError("Every feature is constant, so there is nothing to draw.")
+    findings = report.Findings(
+        model,
+        contents.recipe.names,
+        contents.total.rows,
+        report.correlation_of(contents.total, model) if name == "correlations" and contents.is_summarised else None,
+        outliers=Outliers.of(model, CONFIDENCE) if name == "outliers" else None,
+        rotated=varimax(model)[0] if name == "rotated" else None,
+    )
+    if source:
+        findings = _with_rows(findings, fit, source, {"color": color, "label": label})
+    return report.figure(findings, name, **options)
+
+
+def _with_rows(findings: "Findings", fit: Fit, source: RowSource, marks: dict[str, Any]) -> "Findings":
+    """A mark is the name of a feature or of another column, or holds a value for each row."""
+    from streampca.report import Sample
+
+    names = fit.contents.recipe.names
+    named = {role: mark for role, mark in marks.items() if isinstance(mark, str)}
+    drawn = _draw(fit, source, [name for name in named.values() if name not in names])
+    given = {role: _taken(mark, role, source, drawn) for role, mark in marks.items() if np.ndim(mark)}
+    features, labels = findings.shown.tolist(), drawn.labels | given
+    if named.get("color") in names:
+        features.append(names.index(named["color"]))
+    if named.get("label") in names:
+        labels = {named["label"]: drawn.values[:, names.index(named["label"])]} | labels
+    sample = Sample.of(
+        fit.model, drawn.values, pa.table(labels), findings.outliers, np.array([*dict.fromkeys(features)])
+    )
+    shown = named | {role: role for role in given}
+    return replace(findings, sample=sample, rows_read=drawn.among, color=shown.get("color"), label=shown.get("label"))
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    """The rows with the smallest random keys. Two of these merge into a uniform sample of both."""
+
+    keys: Array
+    numbers: NDArray[np.intp]
+    values: NDArray[Any]
+    labels: dict[str, pa.Array]
+    among: int
+
+
+def _draw(fit: Fit, source: RowSource, columns: list[str]) -> _Drawn:
+    from streampca.report import SAMPLE_ROWS
+
+    if columns and not source.has_names:
+        raise SettingsError(f"X has no column names, and no feature is named {columns[0]!r}. Pass the values instead.")
+    for name in columns:
+        source.catalog.require(name, "color or label")
+    recipe = recipe_for(source, fit.contents)
+    combine = partial(_smallest, min(SAMPLE_ROWS, max(SAMPLE_VALUES // recipe.width, 100)))
+    if not (drawn := source.fold(Fold(recipe, partial(_draw_from, columns, combine), combine, also=columns))):
+        raise DataError("X has no usable row to draw.")
+    return drawn
+
+
+def _draw_from(columns: list[str], combine: Any, blocks: Iterator[Prepared], block_rows: int) -> _Drawn | None:
+    drawn = None
+    for prepared in blocks:
+        if len(values := prepared.block.values):
+            rows = prepared.rows
+            places = np.arange(len(rows)) if prepared.kept is None else np.flatnonzero(prepared.kept)
+            keys = np.random.default_rng([zlib.crc32(values[0].tobytes()), rows.numbers.start]).random(len(values))
+            labels = {name: rows.column(name).take(places) for name in columns}
+            drawn = combine([drawn, _Drawn(keys, rows.numbers.start + places, values, labels, len(values))])
+    return drawn
+
+
+def _smallest(most: int, parts: list[_Drawn | None]) -> _Drawn | None:
+    if not (found := [part for part in parts if part]):
+        return None
+    keys = np.concatenate([part.keys for part in found])
+    kept = np.sort(np.argsort(keys)[:most])
+    tables = pa.concat_tables([pa.table(part.labels) for part in found], promote_options="permissive")
+    return _Drawn(
+        keys[kept],
+        np.concatenate([part.numbers for part in found])[kept],
+        np.concatenate([part.values for part in found])[kept],
+        {name: tables[name].take(kept) for name in tables.column_names},
+        sum(part.among for part in found),
+    )
+
+
+def _taken(values: Any, role: str, source: RowSource, drawn: _Drawn) -> pa.Array:
+    if not isinstance(source, InMemory) or np.shape(values) != (source.rows,):
+        raise SettingsError(f"`{role}` must name a column or, where X is in memory, hold one value for each row.")
+    return pa.array(np.asarray(values)[drawn.numbers], from_pandas=True)
