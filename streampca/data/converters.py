@@ -104,7 +104,7 @@ class Reconstructor:
         rows, columns, start = self.recipe.unlogged(rows), [], 0
         for source in self.recipe.sources:
             part, start = rows[:, start : start + source.width], start + source.width
-                        columns += _arrays(part, bool(source.length), is_single)
+            columns += _arrays(part, bool(source.length), is_single)
         return columns
 
 
