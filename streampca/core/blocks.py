@@ -177,8 +177,7 @@ def _gappy(values: NDArray[Any], weights: Array | None, like: GramScatter) -> Su
     """Fills each gap with the block's own observed mean, and summarises indicators beside the values."""
     length, width = values.shape
     each, missing = np.ones(length) if weights is None else weights, np.isnan(values)
-    columns, rows = np.divmod(np.flatnonzero(missing.T), length)
-    gaps, places = np.unique(columns, return_inverse=True)
+    gaps, holes = np.flatnonzero(missing.any(axis=0)), np.flatnonzero(missing.T)
     # Filling is done near zero, about a value of each column, where the mean has all its digits.
     origin = np.zeros(width + len(gaps))
     origin[:width] = np.nan_to_num(values[missing.argmin(axis=0), np.arange(width)])
@@ -186,13 +185,13 @@ def _gappy(values: NDArray[Any], weights: Array | None, like: GramScatter) -> Su
     table = np.empty((length, len(origin)), order="F")
     filled, observed = table[:, :width], table[:, width:]
     np.subtract(values, origin[:width], out=filled)
-    observed[:] = 1
-    filled[rows, columns] = observed[rows, places] = 0
+    np.logical_not(missing[:, gaps], out=observed, casting="unsafe")
+    filled.T.put(holes, 0)
     sums, evidence = each @ table, np.full(len(origin), each.sum())
     evidence[gaps] = sums[width:]
     mean = sums / np.where(evidence > 0, evidence, 1)
     table -= mean
-    filled[rows, columns] = 0
+    filled.T.put(holes, 0)
 
     scatter = FactorScatter(may_turn=False) if isinstance(like, FactorScatter) else GramScatter()
     shift, lost = add_exactly(origin, mean)

@@ -17,7 +17,7 @@ from streampca.core.projecting import within_range
 from streampca.data import partitions, paths, types
 from streampca.data.catalog import Catalog
 from streampca.data.converters import Converter
-from streampca.data.labels import common_type, labels_of
+from streampca.data.labels import common_type, label_type, labels_of
 from streampca.data.listing import File
 from streampca.data.prepare import Prepared, read_prepared
 from streampca.data.reader import Piece, Reading
@@ -42,10 +42,7 @@ class Layout:
     def of(cls, catalog: Catalog, recipe: Recipe, labels: Sequence[str]) -> "Layout":
         keys = catalog.folder_keys()
         found = {name: catalog.entries.get(name) for name in labels if name not in keys}
-        fields = [
-            (name, common_type([*entry.types, *[pa.string()] * entry.is_key] if entry else []))
-            for name, entry in found.items()
-        ]
+        fields = [(name, label_type(entry) if entry else pa.null()) for name, entry in found.items()]
         return cls(pa.schema(fields), tuple(keys), is_single(catalog, recipe))
 
     def widened(self, other: "Layout") -> "Layout":
