@@ -14,21 +14,31 @@ import pyarrow.parquet as pq
 from streampca.data.types import Selection
 
 PANEL_COLUMNS = 8
+WORKING_BYTES = 3  # for each value of a panel: its null level, and the int32 that a smaller integer is stored as
 PANEL_VALUES, WIDEST_PANEL = 100_000, 32  # short columns come in wider panels, since each call has a cost
 TOO_SHORT = "a row group holds fewer rows than its footer says"
 
 
+def panel_columns(rows: int) -> int:
+    return min(max(PANEL_COLUMNS, PANEL_VALUES // max(rows, 1)), WIDEST_PANEL)
+
+
+def held_bytes(selection: Selection, rows: int) -> int:
+    """Of a row group's plain numbers, while their last panel is decoded."""
+    return rows * (selection.row_bytes + WORKING_BYTES * PANEL_COLUMNS)
+
+
 def by_blocks(
-    parquet: pq.ParquetReader, group: int, chunks: list[int], block_rows: int, threads: bool
+    parquet: pq.ParquetReader, group: int, chunks: list[int], block_rows: int, threads: int
 ) -> Iterator[pa.RecordBatch]:
-    return parquet.iter_batches(block_rows, [group], chunks, threads)
+    return parquet.iter_batches(block_rows, [group], chunks, threads > 1)
 
 
 def by_panels(
-    parquet: pq.ParquetReader, group: int, selection: Selection, rows: int, block_rows: int, threads: bool
+    parquet: pq.ParquetReader, group: int, selection: Selection, rows: int, block_rows: int, threads: int
 ) -> Iterator[pa.RecordBatch]:
     """The first `rows` rows. Text and lists still come a block at a time, since a footer does not tell their size."""
-    step = min(max(PANEL_COLUMNS, PANEL_VALUES // rows), WIDEST_PANEL) * (pa.cpu_count() if threads else 1)
+    step = panel_columns(rows) * threads
     panels = (selection.numbers[at : at + step] for at in range(0, len(selection.numbers), step))
     numbers = _side_by_side([_next(by_blocks(parquet, group, panel, rows, threads)) for panel in panels])
     block_rows = math.ceil(rows / math.ceil(rows / block_rows))  # so that none is short

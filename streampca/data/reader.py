@@ -43,7 +43,7 @@ class Reading:
 
     storage: Storage
     block_rows: int
-    threads: bool = False  # decode columns in parallel, where there are too few tasks to fill the cores
+    threads: int = 1  # to decode columns in parallel, where there are too few tasks to fill the cores
     prefetch: bool = False  # fetch a remote row group's columns in a few large requests
     to_the_end: bool = False  # a glance at the first rows of a remote file must not fetch far past them
     group_bytes: int = 0  # to hold a row group's numbers, which is the quicker way to decode them
@@ -144,8 +144,8 @@ def _decode(
 ) -> Iterator[pa.RecordBatch]:
     rows = min(footer.group_rows[group], how.block_rows) if how.first_only else footer.group_rows[group]
     # Each thread keeps a heap of its own, which values packed into a byte or less do not repay.
-    threads = how.threads and footer.group_bytes[group] > footer.group_rows[group] * len(selection.chunks)
-    fits = rows <= how.block_rows or rows * selection.row_bytes <= how.group_bytes
+    threads = how.threads if footer.group_bytes[group] > footer.group_rows[group] * len(selection.chunks) else 1
+    fits = rows <= how.block_rows or decoding.held_bytes(selection, rows) <= how.group_bytes
     if fits and len(selection.numbers) > decoding.PANEL_COLUMNS:
         return decoding.by_panels(parquet, group, selection, rows, how.block_rows, threads)
     return decoding.by_blocks(parquet, group, selection.chunks, how.block_rows, threads)

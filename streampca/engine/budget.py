@@ -18,15 +18,16 @@ GRAPH_BYTES = 4_000  # per task
 class Budget:
     workers: int
     block_rows: int
-    threads: int  # per task, for decoding and the BLAS
+    threads: int  # per task
     prefetch: bool
     peak: int  # the estimate, in bytes
     spare: int  # what else may be held while tasks run
     group_bytes: int  # a row group whose numbers take no more is decoded whole
+    decoders: int  # how many of the threads may decode, each holding a panel of columns
 
     def reading(self, storage: Storage) -> Reading:
-        threads = self.threads > 1
-        return Reading(storage, self.block_rows, threads, self.prefetch, to_the_end=True, group_bytes=self.group_bytes)
+        rows, threads = self.block_rows, self.decoders
+        return Reading(storage, rows, threads, self.prefetch, to_the_end=True, group_bytes=self.group_bytes)
 
 
 def fit_budget(demand: Demand, cores: int, limit: int, used: int) -> Budget:
@@ -41,11 +42,14 @@ def fit_budget(demand: Demand, cores: int, limit: int, used: int) -> Budget:
         room -= rows * demand.per_row
         prefetch = demand.prefetch if demand.prefetch <= room else 0
         group = demand.ideal_group if demand.ideal_group - demand.group <= room - prefetch else demand.group
-        running = waiting + workers * (demand.per_task + rows * demand.per_row + prefetch + group - demand.group)
+        extra, threads = prefetch + group - demand.group, max(1, cores // workers)
+        decoders = min(threads, 1 + max(room - extra, 0) // demand.panel) if demand.panel else threads
+        extra += (decoders - 1) * demand.panel
+        running = waiting + workers * (demand.per_task + rows * demand.per_row + extra)
         peak = base + max(running, demand.afterwards)
         if peak <= limit:
-            threads, spare = max(1, cores // workers), int(0.9 * (limit - base - running))
-            return Budget(workers, rows, threads, prefetch > 0, peak, spare, math.ceil(max(group, 0) / GROUP_SLACK))
+            spare, group_bytes = int(0.9 * (limit - base - running)), math.ceil(group / GROUP_SLACK)
+            return Budget(workers, rows, threads, prefetch > 0, peak, spare, group_bytes, decoders)
     cause = "this many features" if max(demand.afterwards, demand.shared) > demand.per_task else "reading these files"
     error = ResourceError(
         f"This run needs about {size(peak)} of memory, mostly for "

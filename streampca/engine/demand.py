@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from streampca.core.blocks import PENDING_BYTES
 from streampca.core.summary import Form
 from streampca.data import paths
-from streampca.data.decoding import PANEL_COLUMNS
+from streampca.data.decoding import PANEL_COLUMNS, WORKING_BYTES, held_bytes, panel_columns
 from streampca.data.footers import Footer
 from streampca.data.reader import LOCAL_BUFFER, REMOTE_BUFFER
 from streampca.data.recipe import Recipe
@@ -42,6 +42,7 @@ class Demand:
     shared: int = 0  # held throughout, however many tasks run
     group: int = 0  # the part of `per_task` that may hold a row group, decoded whole
     ideal_group: int = 0  # and what would hold the largest that is worth it
+    panel: int = 0  # for each further thread that decodes such a row group
 
 
 def demand_of(
@@ -106,7 +107,7 @@ def _reading(
         for group_rows, group_bytes in zip(footer.group_rows, footer.group_bytes, strict=True) if labels else ():
             label_row = max(label_row, group_bytes // max(group_rows, 1))
     decoders = [_Decoder.of(recipe, labels, *kind, *sizes) for kind, sizes in largest.items()]
-    pages = max((min(each.streamed, each.beside + each.held) for each in decoders), default=0)
+    group = max((min(each.streamed - each.beside, each.held) for each in decoders), default=0)
     beside = max((each.beside for each in decoders), default=0)
     ideal_group = max((each.held for each in decoders if each.is_worth_holding), default=0)
 
@@ -116,12 +117,13 @@ def _reading(
         values=rows * width + OPENING_VALUES * len(recipe.columns) * groups,
         ideal_rows=ideal_rows,
         per_row=8 * (5 * width + 3 * made) + 3 * label_row + 64 * len(labels),
-        per_task=pages + COLUMN_BYTES * len(recipe.columns) + TASK_SLACK,
+        per_task=beside + group + COLUMN_BYTES * len(recipe.columns) + TASK_SLACK,
         prefetch=max((size for (_, _, is_remote), (_, size) in largest.items() if is_remote), default=0),
         summary=0,
         afterwards=0,
-        group=pages - beside,
-        ideal_group=max(pages - beside, ideal_group),
+        group=group,
+        ideal_group=max(group, ideal_group),
+        panel=max((each.panel for each in decoders), default=0),
     )
 
 
@@ -132,6 +134,7 @@ class _Decoder:
     streamed: int  # in the pages of all its columns
     held: int  # or in its plain numbers, decoded whole,
     beside: int  # and the pages of one panel and of its other columns
+    panel: int = 0  # for a further panel at the same time
 
     @classmethod
     def of(
@@ -143,8 +146,9 @@ class _Decoder:
         waiting = len(schema.select(tuple(recipe.columns)).numbers) - PANEL_COLUMNS
         if waiting <= 0:
             return cls(min(pages, 3 * size), 0, min(pages, 3 * size))
-        held = math.ceil(GROUP_SLACK * rows * schema.select((*recipe.columns, *labels)).row_bytes)
-        return cls(min(pages, 3 * size), held, min(pages - waiting * min(page, 24 * rows), 3 * size))
+        held, column = GROUP_SLACK * held_bytes(schema.select((*recipe.columns, *labels)), rows), min(page, 24 * rows)
+        panel = min(waiting, panel_columns(rows)) * (column + GROUP_SLACK * WORKING_BYTES * rows)
+        return cls(min(pages, 3 * size), held, min(pages - waiting * column, 3 * size), panel)
 
     @property
     def is_worth_holding(self) -> bool:

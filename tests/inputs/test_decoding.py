@@ -1,5 +1,10 @@
 """However a file is decoded, and however small files are joined, the rows are the same."""
 
+import pickle
+import re
+import subprocess
+import sys
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -11,9 +16,18 @@ from streampca.data.prepare import read_blocks
 from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe, Source
 from streampca.data.storage import Storage
+from streampca.engine.budget import LIBRARIES, fit_budget
+from streampca.engine.demand import TASK_SLACK, demand_of
+from streampca.errors import ResourceError
 from tests.support import refuse, sets, succeed, write
 
 ROOMY = 2**30
+MEASURE = """import pickle, sys, pyarrow
+from streampca.data.reader import read
+cores, pieces, names, how = pickle.load(sys.stdin.buffer)
+pyarrow.set_cpu_count(cores)
+sum(len(rows) for piece in pieces for rows in read(piece, names, how))
+print(pyarrow.default_memory_pool().max_memory())"""
 
 
 def piece_of(path):
@@ -43,9 +57,9 @@ def test_panels_and_blocks_give_the_files_own_rows(seed, monkeypatch):
     table = mixed_table(rng, int(rng.integers(1, 600)))
     piece = piece_of(write("x.parquet", table, row_group_size=int(rng.integers(20, 400))))
     names = [name for name in rng.permutation(table.column_names).tolist() if rng.random() < 0.7]
-    block_rows = int(rng.integers(5, 200))
+    block_rows, threads = int(rng.integers(5, 200)), 1 + seed % 2
     for group_bytes in (0, ROOMY):
-        blocks = list(reader.read(piece, names, Reading(Storage(), block_rows, seed % 2, group_bytes=group_bytes)))
+        blocks = list(reader.read(piece, names, Reading(Storage(), block_rows, threads, group_bytes=group_bytes)))
         assert [number for block in blocks for number in block.numbers] == list(range(len(table)))
         assert max(map(len, blocks)) <= block_rows
         for name in names:
@@ -66,6 +80,49 @@ def test_one_row_group_is_held_at_a_time(monkeypatch):
     assert sum(map(len, read_blocks([piece], recipe, how, lambda rows: None))) == len(x)
     assert len(held) == 3
     assert max(held) - held[0] < x.nbytes / 3 / 4
+
+
+def assert_decodes_within_budget(pieces, cores, limit=None):
+    """Without a limit, at the least that is accepted. Arrow's peak cannot be reset, so a fresh process reads."""
+    recipe = Recipe(tuple(map(Source, pieces[0].footer.schema.columns)))
+    demand = demand_of([piece.footer for piece in pieces], recipe, 1, form="gram")
+    with pytest.raises(ResourceError) as refusal:
+        fit_budget(demand, cores, 0, 0)
+    budget = fit_budget(demand, cores, limit or refusal.value.needed + 10**6, 0)
+    job = pickle.dumps((cores, pieces, recipe.columns, budget.reading(Storage())))
+    peak = int(subprocess.run([sys.executable, "-c", MEASURE], input=job, stdout=subprocess.PIPE, check=True).stdout)
+    assert 0 < peak <= budget.peak - LIBRARIES - TASK_SLACK - budget.block_rows * demand.per_row
+
+
+def test_threads_decode_no_more_panels_than_were_budgeted():
+    x = np.random.default_rng(0).random((20_000, 80))
+    assert_decodes_within_budget([piece_of(write("x.parquet", x))], 32)
+
+
+def test_small_integers_are_budgeted_at_the_width_that_decoding_them_takes():
+    x = np.random.default_rng(0).integers(0, 99, (12, 2_000_000), np.int8).T
+    assert_decodes_within_budget([piece_of(write("x.parquet", x, row_group_size=len(x)))], 1, ROOMY)
+
+
+def test_a_file_that_must_be_streamed_takes_no_room_from_one_that_must_be_held():
+    x = np.random.default_rng(0).random((20_000, 80), np.float32)
+    decimals = {f"x{j}": pa.array(x[:7000, j]).cast(pa.decimal128(18, 9)) for j in range(80)}
+    files = write("floats.parquet", x), write("decimals.parquet", decimals, use_dictionary=False)
+    assert_decodes_within_budget(list(map(piece_of, files)), 1)
+
+
+@pytest.mark.parametrize("columns", [3, 12])
+@pytest.mark.parametrize(("place", "count"), [(2, b"\x80\x00"), (-1, b"\x98\x11")], ids=["0 values", "1100 rows"])
+def test_a_row_group_shorter_than_its_footer_says_is_refused(columns, place, count):
+    x = np.random.default_rng(0).random((1000, columns))
+    path = write("x.parquet", x, write_statistics=False)
+    content = bytearray(path.read_bytes())
+    start = len(content) - piece_of(path).footer.length
+    # Thrift's 1000: the rows of the file, the values of each column, then the rows of the group.
+    at = list(re.compile(b"\x16\xd0\x0f").finditer(content, start))[place].end()
+    content[at - 2 : at] = count
+    path.write_bytes(content)
+    assert "x.parquet could not be read: a row group holds fewer rows" in refuse("fit", path, "-o", "store")
 
 
 def test_small_files_of_several_kinds_equal_their_rows():
