@@ -14,7 +14,7 @@ from streampca.core.outliers import Outliers
 from streampca.data import paths, types
 from streampca.data.catalog import Catalog
 from streampca.data.footers import Footer, read_footers
-from streampca.data.labels import common_type
+from streampca.data.labels import label_type
 from streampca.data.listing import locate
 from streampca.data.recipe import Feature
 from streampca.data.storage import explained
@@ -131,7 +131,7 @@ def _with_rows(
         color, features = findings.names[feature], np.append(features, feature)
         del asked["--color"]
     asked_for = [_checked(name, flag, catalog) for flag, name in asked.items() if name is not None]
-    usable = {name: type for name in [*asked_for, *snapshot.state.labels] if (type := _label_type(catalog, name))}
+    usable = {name: type for name in [*asked_for, *snapshot.state.labels] if (type := _plain_type(catalog, name))}
     sampling = Sampling(findings.model, recipe, features, pa.schema(usable), frozenset(asked_for), findings.outliers)
     sample, haul = draw(sampling, footers, expected, runner)
     if not sample:
@@ -156,18 +156,18 @@ def _with_rows(
 def _checked(name: str, flag: str, catalog: Catalog) -> str:
     if name not in catalog.entries:
         raise SettingsError(f"{flag} names {name!r}, but no input file has it. {suggest(name, catalog.entries)}")
-    if not _label_type(catalog, name):
+    if not _plain_type(catalog, name):
         held = catalog.entries[name].kind.value
         raise SettingsError(f"{flag} names {name!r}, which holds {held}. Name a column of text, numbers or dates.")
     return name
 
 
-def _label_type(catalog: Catalog, name: str) -> pa.DataType | None:
+def _plain_type(catalog: Catalog, name: str) -> pa.DataType | None:
     """A plain type for a column of single values; None for any other column."""
     entry = catalog.entries.get(name)
     if not entry or entry.kind not in (Kind.NUMBER, Kind.TEXT, Kind.TIME):
         return None
-    type = types.plain(common_type([*entry.types, *[pa.string()] * entry.is_key]))
+    type = types.plain(label_type(entry))
     return None if pa.types.is_nested(type) else WIDER.get(type, type)
 
 

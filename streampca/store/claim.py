@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from streampca.data import paths
-from streampca.data.listing import STORE_MARKER
+from streampca.data.search import STORE_MARKER
 from streampca.data.storage import FileSystem, explained
 from streampca.errors import StoreError, some
 

@@ -14,7 +14,7 @@ from streampca.core.summary import Summary, merge
 from streampca.data import paths
 from streampca.data.disk import flush_folders, temporary_beside
 from streampca.data.storage import FileSystem, Storage, explained
-from streampca.errors import SettingsError, StoreError
+from streampca.errors import SettingsError, StoreError, one_line
 from streampca.store import codec, state, tables
 from streampca.store.claim import claim, is_claimed
 from streampca.store.log import Commit, Log, Version
@@ -101,7 +101,7 @@ class Store:
         try:
             return decode(content)
         except codec.DAMAGE as error:
-            raise StoreError(f"{path} is damaged ({' '.join(str(error).split())}). {remedy}") from error
+            raise StoreError(f"{path} is damaged ({one_line(error)}). {remedy}") from error
 
     def read_summary(self, name: str) -> Summary:
         return self.read(name, codec.decode_summary, _REFIT)
