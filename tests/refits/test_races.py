@@ -5,7 +5,7 @@ import os
 import pyarrow.parquet as pq
 import pytest
 
-from tests.refits.lake import STORE, Lake, assert_whole, entries
+from tests.refits.lake import STORE, Lake, assert_scores, assert_whole, entries
 from tests.support import refuse, succeed
 
 PRUNE = ["prune", STORE, "--keep-versions", "1"]
@@ -115,3 +115,13 @@ def test_two_transforms_into_one_folder_never_call_a_mixture_complete(lake, mean
     assert not os.path.exists("scores/_SUCCESS")
     succeed(*command)
     assert len(pq.read_table("scores")) == 20
+
+
+def test_two_like_transforms_that_overlap_both_succeed(lake, meanwhile):
+    lake.put_days(1, 2)
+    fitted = lake.run()
+    command = ["transform", STORE, "data", "-o", "scores"]
+    waiting = meanwhile("move", "/scores/", lambda: succeed(*command))
+    assert_scores(succeed(*command).scores, lake.rows(), fitted.axes, lake.rows())
+    assert not waiting
+    assert succeed(*command)["status"] == "unchanged"

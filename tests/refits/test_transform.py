@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import signal
+from itertools import count
 from pathlib import Path
 
 import duckdb
@@ -11,6 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from streampca.data.disk import Disk
+from streampca.pipeline.scoring import passes
 from tests.refits.lake import STORE, assert_scores, counts
 from tests.support import components, contents, refuse, succeed, write
 
@@ -89,7 +93,7 @@ def test_another_version_stops_if_a_scored_file_is_gone(scored):
     rows = scored.rows()
     scored.run("-k", 1)
     scored.delete("day=1/a")
-    for command in (transform("--vanished", "keep"), transform(inputs=["data/day=2"])):
+    for command in (transform(), transform("--vanished", "keep"), transform(inputs=["data/day=2"])):
         assert "must be made again" in refuse(*command, status=3)
     scored.assert_holds(rows)
 
@@ -108,6 +112,73 @@ def test_a_bad_file_leaves_the_folder_as_it_was(scored):
     scored.put_days(1)
     scored.put("day=3/a", [[1, 2, float("inf")]])
     assert "day=3/a.parquet" in refuse(*transform())
+    assert contents("scores") == before
+
+
+def cut_short(forker, number, files_done, *arguments):
+    [ended] = forker.run(transform(*arguments), signal_at=(number, "/scores/", files_done + 1))
+    assert ended.status in (130, -signal.SIGKILL)
+
+
+def hidden():
+    return sorted(Path("scores").glob(".*"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_it_resumes_after_a_kill_and_still_counts_every_null_row(lake, forker, opened, number):
+    lake.put_days(1, 2, 3, 4, 5)
+    lake.put("day=2/a", [[1e6, 1e6, 1e6], [1e6, np.nan, 1e6]])
+    lake.run(input__missing="drop")
+    cut_short(forker, number, 3)
+    lake.put_days(0, 1)
+    opened.clear()
+    resumed = succeed(*transform())
+    assert opened == ["day=0/a", "day=1/a", "day=4/a", "day=5/a"]
+    assert (resumed["rows"], resumed["rows_unscored"], resumed["files"]["read"]) == (52, 1, 4)
+    fresh = succeed("transform", STORE, "data", "-o", "fresh")
+    assert resumed["notes"] == [*fresh["notes"], "An earlier call, which was cut short, had already done 12 rows."]
+    assert resumed.table("scores") == fresh.table("scores")
+    assert not hidden()
+
+
+def test_it_resumes_within_a_file_and_past_a_damaged_piece(lake, monkeypatch):
+    monkeypatch.setattr(passes, "CHUNK_VALUES", 1)
+    lake.put("a", 40, row_group_size=10)
+    fitted = lake.run()
+    with monkeypatch.context() as patch:
+        patch.setattr(Disk, "writing", interrupting(Disk.writing, after=3))
+        refuse(*transform(), status=130)
+    hidden()[0].write_bytes(b"damaged")
+    resumed = succeed(*transform())
+    assert "already done 20 rows" in resumed["notes"][0]
+    assert_scores(resumed.scores, lake.rows(), fitted.axes, lake.rows())
+
+
+def interrupting(function, after):
+    calls = count()
+
+    def interrupted(*arguments, **options):
+        if next(calls) == after:
+            raise KeyboardInterrupt
+        return function(*arguments, **options)
+
+    return interrupted
+
+
+def test_what_a_killed_call_scored_with_another_version_is_not_taken_over(scored, forker):
+    scored.put_days(3, 4)
+    cut_short(forker, signal.SIGKILL, 1)
+    assert hidden()
+    second = scored.run()
+    assert succeed(*transform())["files"]["read"] == 4
+    scored.assert_holds(scored.rows(), second, scored.rows())
+    assert not hidden()
+
+
+def test_an_interrupt_leaves_a_complete_folder_as_it_was(scored, forker):
+    before = contents("scores")
+    scored.put_days(3, 4)
+    cut_short(forker, signal.SIGTERM, 1)
     assert contents("scores") == before
 
 

@@ -23,7 +23,8 @@ def find_backlog(folder: ScoreFolder, listing: Listing, identity: str | None, va
     named = {file.real: file for file in listing.files}
     unnamed = {real: file for real, file in folder.sources.items() if real not in named}
     lost = _lost(list(unnamed.values()), folder, listing, vanished)
-    for file in lost if vanished == "delete" else ():
+    removed = lost if vanished == "delete" else []
+    for file in removed:
         del unnamed[file.real]
 
     wanted = {file.fingerprint for file in [*named.values(), *unnamed.values()]}
@@ -40,9 +41,14 @@ def find_backlog(folder: ScoreFolder, listing: Listing, identity: str | None, va
             f"All of {folder.path} must be made again, for another version or other columns, but {_gone(gone)}. "
             "Name another folder, or drop that output with --vanished delete."
         )
+    if lost and not vanished:
+        raise _stop(
+            f"{_gone(lost)} since {folder.path} was written. "
+            "Say what to do with that output: --vanished keep, or --vanished delete."
+        )
     again = {file.real: present[file.real] for file in outdated if file.real in present}
     files = [file for real, file in (named | again).items() if real not in kept]
-    return Backlog(list(kept.values()), files, lost + gone if vanished == "delete" else [])
+    return Backlog(list(kept.values()), files, removed + gone)
 
 
 def _lost(unnamed: list[File], folder: ScoreFolder, listing: Listing, vanished: Vanished | None) -> list[File]:
@@ -55,11 +61,6 @@ def _lost(unnamed: list[File], folder: ScoreFolder, listing: Listing, vanished: 
     excused = set() if vanished == "delete" else {path for file in lost for path in inputs.of(file)}
     if lacking := listing.absent + [path for path in listing.empty if path not in excused]:
         raise listing.nothing_at(lacking[0])
-    if lost and not vanished:
-        raise _stop(
-            f"{_gone(lost)} since {folder.path} was written. "
-            "Say what to do with that output: --vanished keep, or --vanished delete."
-        )
     return lost
 
 

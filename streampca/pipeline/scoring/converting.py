@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import pyarrow as pa
@@ -15,11 +15,11 @@ from streampca.data.listing import Listing, list_inputs
 from streampca.data.recipe import Recipe
 from streampca.data.scores import Layout, ScoreFile, Scoring, stems
 from streampca.engine.runner import Runner
-from streampca.errors import DataError, StoreError, some
+from streampca.errors import DataError, StoreError, count, some
 from streampca.pipeline.planning.batches import digest
 from streampca.pipeline.result import tally_notes
 from streampca.pipeline.scoring import passes
-from streampca.pipeline.scoring.backlog import Vanished, find_backlog
+from streampca.pipeline.scoring.backlog import Backlog, Vanished, find_backlog
 from streampca.pipeline.scoring.score_folder import Origin, Output, ScoreFolder
 from streampca.store.store import Snapshot
 
@@ -38,7 +38,7 @@ class Conversion:
 class Transformed:
     status: Literal["published", "unchanged", "planned"]
     version: int
-    rows: int  # scored by this call
+    rows: int  # scored by this call, or taken over from one that was cut short
     rows_unscored: int  # of those, the rows with null scores
     components: int
     files: dict[str, int]
@@ -63,24 +63,19 @@ def convert(
     folder = ScoreFolder.read(output, storage)
     listing = list_inputs(inputs, storage, folder.sources, output)
     identity = digest([snapshot.version.folder, conversion.options])
-    for reusable in (identity, None):  # where new files widen a label's type, no earlier output can stay
-        backlog = find_backlog(folder, listing, reusable, vanished)
-        footers = list(read_footers(backlog.files, storage).values())
-        catalog = Catalog(footers, storage)
-        layout = _layout(conversion, catalog, backlog.kept)
-        unlike = {(id(each.schema), each.origin.keys): each for each in backlog.kept}.values()
-        if all(_layout_of(each, conversion) == layout for each in unlike):
-            break
+    backlog, footers, catalog, layout = _survey(conversion, folder, listing, identity, vanished)
     catalog.check(recipe)
     _refuse_unrelated(catalog, recipe)
 
     scoring = Scoring(conversion.converter, recipe, layout, every_row=True)
     is_unchanged = not footers and folder.holds_just(backlog.kept)
+    targets = _targets(footers, listing, folder, scoring, identity)
+    finished = folder.finished(target.path for target in targets.values())
+    pending = [target for target in targets.values() if target.path not in finished]
     tally = Counter(written=sum(footer.rows for footer in footers))
     if not dry_run and not is_unchanged:
-        targets = _targets(footers, listing, folder, scoring, identity)
-        with folder.replacing([target.path for target in targets], backlog.kept) as staged:
-            tally = passes.score(scoring, [replace(each, path=staged[each.path]) for each in targets], runner)
+        with folder.replacing({path: target.path for path, target in targets.items()}, backlog.kept):
+            tally = sum(finished.values(), passes.score(scoring, pending, runner))
 
     changed = sum(file.real in folder.sources for file in backlog.files)
     files = {"added": len(footers) - changed, "changed": changed, "removed": len(backlog.removed)}
@@ -88,18 +83,35 @@ def convert(
     notes = tally_notes(tally, recipe) if isinstance(conversion.converter, Scorer) else []
     if footers and any(each.origin.scoring != identity for each in folder.outputs):
         notes.append("The folder held the output of another version or of other options, so no file of it is kept.")
+    if taken_over := sum(each["written"] for each in finished.values()):
+        notes.append(f"An earlier call, which was cut short, had already done {count(taken_over, 'row')}.")
     return Transformed(
         status="planned" if dry_run else "unchanged" if is_unchanged else "published",
         version=snapshot.version.number,
         rows=tally["written"],
         rows_unscored=tally["dropped"],
         components=snapshot.model.components,
-        files=files | {"read": len(footers), "kept": len(backlog.kept)},
+        files=files | {"read": len({target.piece.footer.file for target in pending}), "kept": len(backlog.kept)},
         paths={"scores": output},
         columns={"labels": [*layout.labels.names, *layout.keys], "left_out": left_out},
         skipped=listing.skipped,
         notes=notes,
     )
+
+
+def _survey(
+    conversion: Conversion, folder: ScoreFolder, listing: Listing, identity: str, vanished: Vanished | None
+) -> tuple[Backlog, list[Footer], Catalog, Layout]:
+    """The files to convert, and the folder's layout. Where they widen a label's type, no earlier output can stay."""
+    for reusable in (identity, None):
+        backlog = find_backlog(folder, listing, reusable, vanished)
+        footers = list(read_footers(backlog.files, folder.storage).values())
+        catalog = Catalog(footers, folder.storage)
+        layout = _layout(conversion, catalog, backlog.kept)
+        unlike = {(id(each.schema), each.origin.keys): each for each in backlog.kept}.values()
+        if all(_layout_of(each, conversion) == layout for each in unlike):
+            break
+    return backlog, footers, catalog, layout
 
 
 def _refuse_unrelated(catalog: Catalog, recipe: Recipe) -> None:
@@ -130,16 +142,19 @@ def _layout_of(output: Output, conversion: Conversion) -> Layout:
 
 def _targets(
     footers: list[Footer], listing: Listing, folder: ScoreFolder, scoring: Scoring, identity: str
-) -> list[ScoreFile]:
-    """A file keeps its place in the order when it is scored again, and new files come last."""
+) -> dict[str, ScoreFile]:
+    """By their final paths. A file keeps its place in the order when it is scored again, and new files come last."""
     names = {each.origin.source.real: each.stem for each in folder.outputs}
     first = max((int(stem.partition("-")[0]) + 1 for stem in names.values()), default=0)
     names |= stems(([file for file in files if file.real not in names] for files in listing.by_input.values()), first)
-    layout, shared, targets = scoring.layout, [identity, str(scoring.layout)], []
+    layout, targets = scoring.layout, {}
+    shared, columns = [identity, str(layout)], digest(scoring.schema.serialize().to_pybytes().hex())
     for footer in footers:
         file, pieces = footer.file, passes.score_pieces(footer, scoring.recipe.width)
         tag = digest([file.fingerprint, shared])[:12]
         metadata = Origin(file, identity, layout.keys, len(pieces)).to_metadata()
         start = f"{folder.path}/{layout.folder(file)}{names[file.real]}.{tag}"
-        targets += [ScoreFile(piece, f"{start}.{index:03d}.parquet", metadata) for index, piece in enumerate(pieces)]
+        for index, piece in enumerate(pieces):
+            hidden = folder.hidden_path([metadata, columns, piece.groups.start, piece.groups.stop])
+            targets[f"{start}.{index:03d}.parquet"] = ScoreFile(piece, hidden, metadata)
     return targets

@@ -4,7 +4,8 @@ A separate list of files would be simpler, but Polars refuses a folder that hold
 """
 
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -13,13 +14,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streampca.data import footers, paths
-from streampca.data.disk import flush_folders, is_temporary, temporary_beside
+from streampca.data.disk import flush_folders, is_temporary
 from streampca.data.listing import SCORE_NAME, File
+from streampca.data.scores import TALLY_KEY
 from streampca.data.storage import Entry, Storage, explained, for_each
 from streampca.errors import DataError, StoreError, some
+from streampca.pipeline.planning.batches import digest
+from streampca.store.claim import refuse_file
 
 SUCCESS = "_SUCCESS"
 KEY = "streampca.scores"
+_DAMAGE = (DataError, OSError, ValueError, KeyError, TypeError)  # what reading a footer that is not ours raises
 
 
 @dataclass(frozen=True)
@@ -52,14 +57,13 @@ class ScoreFolder:
     path: str
     storage: Storage
     outputs: list[Output]
-    leftovers: list[str]  # of a killed run
+    leftovers: dict[str, Entry]  # the hidden files of a run that was cut short, by path
     is_complete: bool
 
     @classmethod
     def read(cls, path: str, storage: Storage) -> "ScoreFolder":
         with explained(StoreError, f"list {path}"):
-            if (entry := storage.at(path).stat(path)) and not entry.is_folder and entry.size:
-                raise StoreError(f"The output {path} is a file. Name a new or empty folder.")
+            refuse_file(storage.at(path), path)
             files, others = _list(path, storage)
         schemas: dict[bytes, pa.Schema] = {}
         described = for_each(lambda entry: _describe(entry, storage, schemas), files, lambda entry: entry.path)
@@ -72,8 +76,9 @@ class ScoreFolder:
         for each in filter(None, described):
             if (first := outputs.setdefault(each.paths[0].rsplit(".", 2)[0], each)) is not each:
                 first.paths.extend(each.paths)
-        leftovers = list(filter(is_temporary, others))
-        return cls(path, storage, list(outputs.values()), leftovers, f"{path}/{SUCCESS}" in others)
+        leftovers = {entry.path: entry for entry in others if is_temporary(entry.path)}
+        is_complete = any(entry.path == f"{path}/{SUCCESS}" for entry in others)
+        return cls(path, storage, list(outputs.values()), leftovers, is_complete)
 
     @cached_property
     def sources(self) -> dict[str, File]:
@@ -83,30 +88,49 @@ class ScoreFolder:
     def holds_just(self, kept: list[Output]) -> bool:
         return self.is_complete and not self.leftovers and len(kept) == len(self.outputs)
 
+    def hidden_path(self, content: object) -> str:
+        """Where a new file waits. `content` is all that decides its rows, so that a later run can take it over."""
+        return f"{self.path}/.{digest(content)}.tmp"
+
+    def finished(self, hidden: Iterable[str]) -> dict[str, Counter[str]]:
+        """Those of the hidden files that an earlier run wrote to the end, with their tallies."""
+        found = [self.leftovers[path] for path in hidden if path in self.leftovers]
+        tallies = for_each(lambda entry: _tally(entry, self.storage), found, lambda entry: entry.path)
+        return {entry.path: tally for entry, tally in zip(found, tallies, strict=True) if tally is not None}
+
     @contextmanager
-    def replacing(self, new: list[str], kept: list[Output]) -> Iterator[dict[str, str]]:
-        """Gives a hidden name to write each new file under. Afterwards the folder holds just those and `kept`."""
-        staged = {path: temporary_beside(f"{self.path}/") for path in new}
+    def replacing(self, staged: dict[str, str], kept: list[Output]) -> Iterator[None]:
+        """The block writes the hidden file that `staged` gives each new path. Then just those and `kept` are here."""
         try:
-            yield staged
+            yield
             with explained(StoreError, f"write to {self.path}"):
-                self._swap(staged, {*new, *(path for each in kept for path in each.paths)})
-        except BaseException:
-            with suppress(OSError):  # one listing, not a request for each file that was never begun
-                system, ours = self.storage.at(self.path), set(staged.values())
-                system.remove([entry.path for entry in system.children(self.path) if entry.path in ours])
+                self._swap(staged, {*staged, *(path for each in kept for path in each.paths)})
+        except BaseException as error:
+            # An interrupt leaves its work for the next run, except in a complete folder, which Polars must still read.
+            if self.is_complete or not isinstance(error, KeyboardInterrupt):
+                self._discard(set(staged.values()) - self.leftovers.keys())
             raise
+
+    def _discard(self, hidden: set[str]) -> None:
+        """With one listing, not a request for each file that was never begun."""
+        system = self.storage.at(self.path)
+        with suppress(OSError):
+            system.remove([entry.path for entry in system.children(self.path) if entry.path in hidden])
 
     def _swap(self, staged: dict[str, str], wanted: set[str]) -> None:
         """Old files go only after the new have come, so that a kill never loses what a file was made from."""
         system, success = self.storage.at(self.path), f"{self.path}/{SUCCESS}"
         system.remove([success])
         flush_folders([success], self.path)
-        for final, temporary in staged.items():
-            system.move(temporary, final)
+        for final, hidden in staged.items():
+            try:
+                system.move(hidden, final)
+            except FileNotFoundError:
+                if not system.stat(final):  # or else an overlapping run of the same command has moved it
+                    raise
         flush_folders(staged, self.path)
         stale = [path for each in self.outputs for path in each.paths if path not in wanted]
-        system.remove([*stale, *self.leftovers])
+        system.remove([*stale, *(self.leftovers.keys() - staged.values())])
         emptied = {folder for path in stale for folder in paths.ancestors(path) if len(folder) > len(self.path)}
         system.remove_if_empty(sorted(emptied, reverse=True))
         if {entry.path for entry in _list(self.path, self.storage)[0]} != wanted:
@@ -117,15 +141,32 @@ class ScoreFolder:
             pass
 
 
-def _list(path: str, storage: Storage) -> tuple[list[Entry], list[str]]:
-    """The files that a reader would take for data, and the paths of the rest."""
+def _list(path: str, storage: Storage) -> tuple[list[Entry], list[Entry]]:
+    """The files that a reader would take for data, and the rest."""
     files, others = [], []
     for entry in sorted(storage.at(path).walk(path, lambda name: not name.startswith("."))):
         if paths.name(entry.path).startswith(".") or entry.path == f"{path}/{SUCCESS}":
-            others.append(entry.path)
+            others.append(entry)
         else:
             files.append(entry)
     return files, others
+
+
+def read_metadata(file: File, storage: Storage) -> pq.FileMetaData:
+    """A score file's footer, whose `metadata` says what made it."""
+    return pq.read_metadata(pa.BufferReader(footers.read_tail(file, storage, footers.FIRST_GUESS)))
+
+
+def _footer(entry: Entry, storage: Storage) -> pq.FileMetaData:
+    with explained(StoreError, f"read {entry.path}"):
+        return read_metadata(File.at(entry), storage)
+
+
+def _tally(entry: Entry, storage: Storage) -> Counter[str] | None:
+    try:
+        return Counter(json.loads(_footer(entry, storage).metadata[TALLY_KEY.encode()]))
+    except _DAMAGE:
+        return None
 
 
 def _describe(entry: Entry, storage: Storage, schemas: dict[bytes, pa.Schema]) -> Output | None:
@@ -133,12 +174,10 @@ def _describe(entry: Entry, storage: Storage, schemas: dict[bytes, pa.Schema]) -
     if not (name := SCORE_NAME.fullmatch(paths.name(entry.path))):
         return None
     try:
-        with explained(StoreError, f"read {entry.path}"):
-            tail = footers.read_tail(File.at(entry), storage, footers.FIRST_GUESS)
-        schema = pq.read_schema(pa.BufferReader(tail))
-        values = json.loads(schema.metadata[KEY.encode()])
-    except (DataError, OSError, ValueError, KeyError, TypeError):
+        footer = _footer(entry, storage)
+        schema = footer.schema.to_arrow_schema().remove_metadata()
+        values = json.loads(footer.metadata[KEY.encode()])
+    except _DAMAGE:
         return None
     origin = Origin(**values | {"source": File(**values["source"]), "keys": tuple(values["keys"])})
-    schema = schema.remove_metadata()
     return Output(origin, name[1], schemas.setdefault(schema.serialize().to_pybytes(), schema), [entry.path])

@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from streampca.core.model import component_names
 from streampca.data import choice, footers, paths
 from streampca.data.catalog import Catalog
@@ -16,6 +13,7 @@ from streampca.data.storage import Storage, for_each
 from streampca.data.types import Kind
 from streampca.errors import DataError
 from streampca.pipeline.scoring.converting import Conversion
+from streampca.pipeline.scoring.score_folder import read_metadata
 from streampca.pipeline.settings.sections import OutlierSettings, Pipeline
 from streampca.store.store import Snapshot, Store
 
@@ -61,8 +59,10 @@ def reconstruction(store: Store, number: int | None, inputs: Sequence[str]) -> C
             "Name the version that made them with --version."
         )
     derived = {*component_names(kept), VECTOR, *converter.schema(False).names}
-    derived |= {*component_names(kept, "RC"), "rotated"} if snapshot.state.settings["model"]["varimax"] else set()
-    derived |= OUTLIER_FIELDS.keys() if OUTLIER_FIELDS.keys() <= found.entries.keys() else set()
+    if snapshot.state.settings["model"]["varimax"]:
+        derived |= {*component_names(kept, "RC"), "rotated"}
+    if OUTLIER_FIELDS.keys() <= found.entries.keys():
+        derived.update(OUTLIER_FIELDS)
 
     def labels(catalog: Catalog) -> list[str]:
         columns = (item for footer in catalog.examples for item in footer.schema.columns.items())
@@ -90,5 +90,5 @@ def _maker_of(files: list[File], store: Store, number: int | None) -> Snapshot:
 
 def _mark(file: File, storage: Storage) -> str:
     with footers.reading(file, storage):
-        schema = pq.read_schema(pa.BufferReader(footers.read_tail(file, storage, footers.FIRST_GUESS)))
-    return (schema.metadata or {}).get(MODEL_KEY.encode(), b"").decode()
+        metadata = read_metadata(file, storage).metadata or {}
+    return metadata.get(MODEL_KEY.encode(), b"").decode()
