@@ -1,5 +1,7 @@
 """The quick ways to multiply long blocks must lose nothing beside the slow ones."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -114,3 +116,15 @@ def test_float32_products_of_deficient_rank():
         x = rng.standard_normal((5, 64))[rng.integers(5, size=4000)].astype(np.float32)
         model = solve(summary_of(x, "gram32", step=4000), Options(1))
         assert model.variances[0] == pytest.approx(pca(x).variances[0], rel=model.error)
+
+
+def test_a_block_of_nearly_all_gaps_needs_few_copies():
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random((5000, 40)) < 0.98, np.nan, rng.random((5000, 40)))
+    tracemalloc.start()
+    try:
+        summarise([Block(x)], 40, "gram")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 5 * x.nbytes  # the budget is for ten, of which reading takes several
