@@ -23,6 +23,14 @@ from streampca.data.storage import Storage
 class Table(Held):
     """An Arrow table."""
 
+    def __init__(self, data: pa.Table, name: str = WHOLE, first: int = 0) -> None:
+        for place, field in enumerate(data.schema):
+            # Polars gives categories as views, which PyArrow cannot decode. Only the dictionary is copied.
+            if pa.types.is_dictionary(field.type) and pa.types.is_string_view(field.type.value_type):
+                type = pa.dictionary(field.type.index_type, pa.large_string(), field.type.ordered)
+                data = data.set_column(place, field.with_type(type), data.column(place).cast(type))
+        super().__init__(data, name, first)
+
     @cached_property
     def catalog(self) -> Catalog:
         return _TableCatalog(footer_of(self.name, self.rows, self.data.schema), self.data)

@@ -10,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streampca.core.blocks import Block
 from streampca.core.diagnostics import varimax
 from streampca.core.factors import Array
 from streampca.core.outliers import Outliers
+from streampca.data.labels import common_type
 from streampca.data.prepare import Prepared
 from streampca.errors import DataError, SettingsError
 from streampca.estimator.fit import Fit
@@ -85,37 +87,57 @@ def _draw(fit: Fit, source: RowSource, columns: list[str]) -> _Drawn:
     for name in columns:
         source.catalog.require(name, "color or label")
     recipe = recipe_for(source, fit.contents)
-    combine = partial(_smallest, min(SAMPLE_ROWS, max(SAMPLE_VALUES // recipe.width, 100)))
-    if not (drawn := source.fold(Fold(recipe, partial(_draw_from, columns, combine), combine, also=columns))):
+    most = min(SAMPLE_ROWS, max(SAMPLE_VALUES // recipe.width, 100))
+    fold = Fold(recipe, partial(_draw_from, columns, most), partial(_smallest, most), also=columns)
+    if not (drawn := source.fold(fold)):
         raise DataError("X has no usable row to draw.")
     return drawn
 
 
-def _draw_from(columns: list[str], combine: Any, blocks: Iterator[Prepared], block_rows: int) -> _Drawn | None:
+def _draw_from(columns: list[str], most: int, blocks: Iterator[Prepared], block_rows: int) -> _Drawn | None:
     drawn = None
     for prepared in blocks:
-        if len(values := prepared.block.values):
-            rows = prepared.rows
-            places = np.arange(len(rows)) if prepared.kept is None else np.flatnonzero(prepared.kept)
-            keys = np.random.default_rng([zlib.crc32(values[0].tobytes()), rows.numbers.start]).random(len(values))
-            labels = {name: rows.column(name).take(places) for name in columns}
-            drawn = combine([drawn, _Drawn(keys, rows.numbers.start + places, values, labels, len(values))])
+        if len(prepared.block):
+            drawn = _smallest(most, [drawn, _of_block(prepared, columns, most)])
     return drawn
+
+
+def _of_block(prepared: Prepared, columns: list[str], most: int) -> _Drawn:
+    rows, block = prepared.rows, prepared.block
+    seed = [zlib.crc32(_dense(block.values[:1]).tobytes()), rows.numbers.start]
+    keys = np.random.default_rng(seed).random(len(block))
+    picked = _lowest(keys, most)
+    places = picked if prepared.kept is None else np.flatnonzero(prepared.kept)[picked]
+    labels = {name: _joined([rows.column(name)]).take(places) for name in columns}
+    return _Drawn(keys[picked], rows.numbers.start + places, _dense(block.values[picked]), labels, len(block))
 
 
 def _smallest(most: int, parts: list[_Drawn | None]) -> _Drawn | None:
     if not (found := [part for part in parts if part]):
         return None
     keys = np.concatenate([part.keys for part in found])
-    kept = np.sort(np.argsort(keys)[:most])
-    tables = pa.concat_tables([pa.table(part.labels) for part in found], promote_options="permissive")
+    kept = _lowest(keys, most)
     return _Drawn(
         keys[kept],
         np.concatenate([part.numbers for part in found])[kept],
         np.concatenate([part.values for part in found])[kept],
-        {name: tables[name].take(kept) for name in tables.column_names},
+        {name: _joined([part.labels[name] for part in found]).take(kept) for name in found[0].labels},
         sum(part.among for part in found),
     )
+
+
+def _lowest(keys: Array, most: int) -> NDArray[np.intp]:
+    return np.sort(np.argsort(keys)[:most])
+
+
+def _dense(values: Any) -> NDArray[Any]:
+    return np.vstack([part.values for part in Block(values).dense()])
+
+
+def _joined(arrays: list[pa.Array]) -> pa.Array:
+    """In one type that PyArrow can take rows of, as labels are beside scores."""
+    type = common_type([array.type for array in arrays])
+    return pa.concat_arrays([array.cast(type) for array in arrays])
 
 
 def _taken(values: Any, role: str, source: RowSource, drawn: _Drawn) -> pa.Array:

@@ -81,7 +81,8 @@ class Fit:
                 self.contents = self.contents.with_batch(Batch(source.members(summary.form, is_partial), summary))
         elif is_partial and isinstance(source, InMemory) and 8 * source.held.rows * fold.recipe.width < BLOCK_BYTES:
             for prepared in blocks_of(source.held, fold, weights):
-                self.contents = self.contents.with_block(prepared.block, form, source.is_single(fold.recipe))
+                for block in prepared.block.dense():
+                    self.contents = self.contents.with_block(block, form, source.is_single(fold.recipe))
         else:
             self.contents = self.contents.with_rows(source.fold(fold))
         if form != "tsqr" and self.method == "auto" and self.samples > 1:

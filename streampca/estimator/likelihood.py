@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.core.blocks import Block
 from streampca.core.factors import Array
 from streampca.core.model import Model
 from streampca.data.prepare import Prepared
@@ -48,8 +49,11 @@ class Gaussian:
         inverse = self._matrix(1 / self.variances, 1 / self.noise if self.noise else 0.0)
         return inverse / np.outer(self.model.scales, self.model.scales)
 
-    def log_density(self, values: NDArray[Any], gaps: bool, single: bool = False) -> Array:
-        """Rows × 1. No features × features matrix is formed."""
+    def log_density(self, values: Any, gaps: bool, single: bool = False) -> Array:
+        """Rows × 1, of an array or a CSR matrix. No features × features matrix is formed."""
+        return np.vstack([self._log_density(part.values, gaps) for part in Block(values).dense()])
+
+    def _log_density(self, values: NDArray[Any], gaps: bool) -> Array:
         model, (width, rank) = self.model, self.axes.shape
         rows = model.deviations(values, gaps) / model.scales
         along = rows @ self.axes

@@ -4,8 +4,10 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from streampca import PCA
 from streampca.data.footers import read_footers
 from streampca.data.listing import list_inputs
 from streampca.data.paths import absolute
@@ -86,6 +88,20 @@ def test_blocks_hold_what_the_footer_foretold(stored, is_sparse):
 def test_a_bad_sparse_row_is_refused(width, indices, values, flags, cause):
     write_vectors([sparse(width, [1], [1]), sparse(width, [], []), sparse(width, indices, values)])
     assert cause in refuse(*FIT, *flags)
+
+
+@pytest.mark.parametrize("read", [str, pq.read_table])
+def test_the_estimator_takes_sparse_vectors_as_it_does_their_array(read):
+    rng = np.random.default_rng(0)
+    rows = rng.random((60, 500)) * (rng.random((60, 500)) < 0.02)
+    write_vectors([sparse(500, np.flatnonzero(row), row[row > 0]) for row in rows])
+    data, model = read("data.parquet"), PCA(2).partial_fit(read("data.parquet"))
+    np.testing.assert_allclose(model.explained_variance_, pca(rows).variances[:2], rtol=1e-9)
+    np.testing.assert_allclose(np.asarray(model.score_samples(data)), model.score_samples(rows), rtol=1e-9)
+    assert model.score(data) == pytest.approx(model.score(rows), rel=1e-9)
+    drawn, expected = (model.figure("biplot", each).data[0].x for each in (data, rows))
+    assert len(drawn) == 60
+    np.testing.assert_allclose(drawn, expected, atol=1e-6)
 
 
 def test_vectors_that_are_all_dense():

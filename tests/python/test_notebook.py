@@ -7,6 +7,7 @@ import sys
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_html_repr
@@ -37,7 +38,7 @@ def test_every_figure_of_one_model_is_drawn():
         pca.figure("biplot")
 
 
-@pytest.mark.parametrize("kind", ["values", "pandas", "Dask", "path"])
+@pytest.mark.parametrize("kind", ["values", "pandas", "Polars", "Dask", "path"])
 def test_a_sampled_row_keeps_its_own_colour(kind, monkeypatch):
     monkeypatch.setattr(report, "SAMPLE_ROWS", 30)
     pca = PCA(2, missing="drop").fit(TABLE)
@@ -48,12 +49,20 @@ def test_a_sampled_row_keeps_its_own_colour(kind, monkeypatch):
     data = {
         "values": table[list("abcd")].values,
         "pandas": table,
+        "Polars": pl.from_pandas(table),
         "Dask": dd.from_pandas(table, 4),
         "path": "data.parquet",
     }
     figure = pca.figure("biplot", data[kind], color=table.kind if kind == "values" else "kind")
     sides = {trace.name: np.sign(np.asarray(trace.x)) for trace in figure.data if trace.name in ("left", "right")}
     assert_close(np.concatenate([-sides["left"], sides["right"]]), np.ones(30))
+
+
+def test_a_colour_may_differ_in_type_between_files():
+    for name, kind in {"a": 1, "b": "two", "c": None}.items():
+        TABLE.assign(kind=kind).to_parquet(f"{name}.parquet")
+    figure = PCA(2).fit(TABLE).figure("biplot", "*.parquet", color="kind")
+    assert [len(trace.x) for trace in figure.data if trace.name in ("1", "two")] == [90, 90]
 
 
 def test_the_display_shows_components_and_keeps_names_as_text():

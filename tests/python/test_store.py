@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import streampca
@@ -199,3 +200,13 @@ def test_a_model_of_arrays_is_not_merged_with_one_of_logarithms():
     for one, other in (logged, plain), (plain, logged):
         with pytest.raises(DataError, match="prepare their rows differently"):
             one.merge(other)
+
+
+@pytest.mark.parametrize("type", [pl.String, pl.Categorical, pl.Enum(["a", "b"])], ids=["text", "categories", "enum"])
+def test_one_hot_applies_to_every_kind_of_polars_text(type):
+    table = pl.DataFrame({"x": B[:, 0], "kind": pl.Series(list("abba"), dtype=type)})
+    table.write_parquet("data.parquet")
+    fitted = succeed("fit", "data.parquet", "-o", "model", *sets(input__one_hot={"kind": ["a"]}))
+    fitted.assert_is_pca_of(np.column_stack([B[:, 0], [1, 0, 0, 1]]))
+    for data in table, table.lazy():
+        assert_close(streampca.load("model").transform(data), fitted.scores)
