@@ -68,7 +68,7 @@ class ClusterRunner(Runner):
             fit_budget(replace(demand, afterwards=0), threads, self.memory or default_memory(available, used), used)
             for threads, available, used in set(workers)
         ]
-        return min(budgets, key=attrgetter("workers", "block_rows", "prefetch", "group_bytes", "spare"))
+        return min(budgets, key=attrgetter("workers", "block_rows", "prefetch", "group_bytes", "decoders", "spare"))
 
     def everywhere(self, function: Callable[[], object]) -> None:
         """A worker that cannot be reached is passed over: this is for tidying up, also after a failure."""
