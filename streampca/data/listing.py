@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from streampca.data import lakes, partitions, paths
-from streampca.data.search import STORE_MARKER as STORE_MARKER
 from streampca.data.search import Search, has_extension
 from streampca.data.storage import Entry, Looking, Storage, explained, for_each
 from streampca.errors import DataError, some
