@@ -41,9 +41,19 @@ def _without_views(type: pa.DataType) -> pa.DataType:
     if pa.types.is_list(type) or pa.types.is_large_list(type):
         list_of = pa.list_ if pa.types.is_list(type) else pa.large_list
         return list_of(type.value_field.with_type(_without_views(type.value_type)))
+    if isinstance(type, pa.JsonType):
+        return pa.json_(_without_views(type.storage_type))
     if pa.types.is_string_view(type):
         return pa.large_string()
     return pa.large_binary() if pa.types.is_binary_view(type) else type
+
+
+def as_type(array: pa.Array, type: pa.DataType) -> pa.Array:
+    if array.type == type:
+        return array
+    if array.null_count == len(array):  # writers give an empty column any type
+        return pa.nulls(len(array), type)
+    return (array.storage if isinstance(array.type, pa.JsonType) else array).cast(type)
 
 
 def labels_of(rows: Rows, schema: pa.Schema, kept: NDArray[np.bool_] | None) -> list[pa.Array]:
@@ -52,8 +62,7 @@ def labels_of(rows: Rows, schema: pa.Schema, kept: NDArray[np.bool_] | None) -> 
     for field in schema:
         array = rows.column(field.name)
         try:
-            if array.type != field.type:
-                array = pa.nulls(len(array), field.type) if array.null_count == len(array) else array.cast(field.type)
+            array = as_type(array, field.type)
         except pa.ArrowException as error:
             raise DataError(
                 f"Column {field.name!r} of {rows.footer.file.path} is of type {array.type}, which does not "

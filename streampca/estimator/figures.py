@@ -14,7 +14,7 @@ from streampca.core.blocks import Block
 from streampca.core.diagnostics import varimax
 from streampca.core.factors import Array
 from streampca.core.outliers import Outliers
-from streampca.data.labels import common_type
+from streampca.data.labels import as_type, common_type
 from streampca.data.prepare import Prepared
 from streampca.errors import DataError, SettingsError
 from streampca.estimator.fit import Fit
@@ -137,7 +137,7 @@ def _dense(values: Any) -> NDArray[Any]:
 def _joined(arrays: list[pa.Array]) -> pa.Array:
     """In one type that PyArrow can take rows of, as labels are beside scores."""
     type = common_type([array.type for array in arrays])
-    return pa.concat_arrays([array.cast(type) for array in arrays])
+    return pa.concat_arrays([as_type(array, type) for array in arrays])
 
 
 def _taken(values: Any, role: str, source: RowSource, drawn: _Drawn) -> pa.Array:

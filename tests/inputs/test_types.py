@@ -107,6 +107,7 @@ LABELS = {
     "category": pa.array(["a", "b", None, "a"]).dictionary_encode().cast(pa.dictionary(pa.int8(), pa.string())),
     "view": pa.array(["a", None, "b", "c"], pa.string_view()),
     "views": pa.array([["a"], None, [], ["c"]], pa.list_(pa.string_view())),
+    "json": pa.array(["1", None, "[]", "{}"], pa.string_view()).cast(pa.json_(pa.string_view())),
     "bytes": pa.array([b"\xff", None, b"", b"a"]),
     "uuid": pa.array([uuid4().bytes for _ in range(4)], pa.uuid()),
     "huge": pa.array([2**64 - 1, 0, None, 2**53 + 1], pa.uint64()),
@@ -127,7 +128,7 @@ def test_labels_of_any_type_reach_the_scores_unchanged():
     scores = fit({"x": X, "y": Y} | LABELS, *flags).table("scores")
     for name, given in LABELS.items():
         assert scores[name].to_pylist() == [given.to_pylist()[row] for row in (0, 1, 3)], name
-        assert scores[name].type == given.type or name in ("category", "view", "views"), name
+        assert scores[name].type == given.type or name in ("category", "view", "views", "json"), name
 
 
 def test_what_pandas_writes_keeps_its_index_periods_and_zones():
