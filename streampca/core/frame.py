@@ -77,9 +77,9 @@ class Frame:
 
         # A constant feature's component is exact. Any other of no variance may be a small one that was lost.
         live = min(kept, int(varying.sum()))
-        inverse = np.divide(1, values[:live], out=np.full(live, 1e200), where=values[:live] > 0)
         squares = self.squares / self.scales**2
         with np.errstate(over="ignore"):
+            inverse = np.divide(1, values[:live], out=np.full(live, 1e200), where=values[:live] > 0)
             gram_error = spectrum.GRAM_ERROR * spectrum.reach(axes[:, :live], squares) ** 2 * inverse
             sensitivity = squares @ axes[:, :live] ** 2 * inverse
         is_partial = found.tail is not None and found.tail.any()

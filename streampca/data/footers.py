@@ -61,35 +61,37 @@ def read_footers(files: Sequence[File], storage: Storage) -> dict[str, Footer]:
 
     def read(file: File) -> Footer:
         with reading(file, storage):
-            tail = read_tail(file, storage, FIRST_GUESS)
-            parquet = open_parquet(pa.BufferReader(tail))
-            arrow, metadata = parquet.schema_arrow, parquet.metadata
-            page_bytes = _page_bytes(metadata.created_by or "")
-        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-        rows = tuple(group.num_rows for group in groups)
-        index, name, counter = pandas_index(arrow, sum(rows))
-        fields = arrow.remove_metadata().serialize().to_pybytes()
-        if (key := (fields, index, name)) not in shared:
-            if b"pandas.period" in fields or b"pandas.interval" in fields:
-                arrow = _with_pandas_types(tail)
-            leaves = tuple(map(tuple, parquet.column_paths))
-            shared.setdefault(key, Schema(arrow.remove_metadata(), index, name, leaves))
-        return Footer(
-            file,
-            shared[key],
-            len(tail),
-            hashlib.sha256(tail).hexdigest()[:20],
-            rows,
-            tuple(group.total_byte_size for group in groups),
-            page_bytes,
-            counter,
-            {column: _spark_counts(groups, shared[key].chunks[column]) for column in shared[key].spark_vectors},
-        )
+            return _parsed(file, read_tail(file, storage, FIRST_GUESS), shared)
 
     found = [read(file) for file in files[:1]]
     threads = min(pa.cpu_count(), MOST_THREADS) if found and found[0].length in WORTH_THREADS else 1
     found += for_each(read, list(files[1:]), lambda file: file.path, threads)
     return {footer.file.real: footer for footer in found}
+
+
+def _parsed(file: File, tail: bytes, shared: dict[object, Schema]) -> Footer:
+    parquet = open_parquet(pa.BufferReader(tail))
+    arrow, metadata = parquet.schema_arrow, parquet.metadata
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    rows = tuple(group.num_rows for group in groups)
+    index, name, counter = pandas_index(arrow, sum(rows))
+    fields = arrow.remove_metadata().serialize().to_pybytes()
+    if (key := (fields, index, name)) not in shared:
+        if b"pandas.period" in fields or b"pandas.interval" in fields:
+            arrow = _with_pandas_types(tail)
+        leaves = tuple(map(tuple, parquet.column_paths))
+        shared.setdefault(key, Schema(arrow.remove_metadata(), index, name, leaves))
+    return Footer(
+        file,
+        shared[key],
+        len(tail),
+        hashlib.sha256(tail).hexdigest()[:20],
+        rows,
+        tuple(group.total_byte_size for group in groups),
+        _page_bytes(metadata.created_by or ""),
+        counter,
+        {column: _spark_counts(groups, shared[key].chunks[column]) for column in shared[key].spark_vectors},
+    )
 
 
 def _page_bytes(writer: str) -> int:

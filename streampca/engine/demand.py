@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from streampca.core.blocks import PENDING_BYTES
+from streampca.core.summarising import PENDING_BYTES
 from streampca.core.summary import Form
 from streampca.data import paths
 from streampca.data.decoding import PANEL_COLUMNS, WORKING_BYTES, held_bytes, panel_columns

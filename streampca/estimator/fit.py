@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-from streampca.core.blocks import summarise
 from streampca.core.drift import follow
 from streampca.core.model import Model, Options
 from streampca.core.moments import Moments
 from streampca.core.solving import solve
+from streampca.core.summarising import summarise
 from streampca.core.summary import Form, Summary, merge
 from streampca.data.prepare import Prepared
 from streampca.data.recipe import Recipe

@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from streampca.core.blocks import Block, summarise
+from streampca.core.blocks import Block
+from streampca.core.summarising import summarise
 from streampca.core.summary import Form, Summary, merge
 from streampca.data.choice import Wishes
 from streampca.data.recipe import Recipe, Source

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from streampca.core.blocks import Block, summarise
+from streampca.core.blocks import Block
 from streampca.core.drift import follow
 from streampca.core.krylov import Limits
 from streampca.core.model import Options
@@ -10,6 +10,7 @@ from streampca.core.moments import merge_moments
 from streampca.core.outliers import Outliers
 from streampca.core.shifted import Product, Shifted
 from streampca.core.solving import solve, solve_by_products
+from streampca.core.summarising import summarise
 from streampca.errors import ConvergenceError
 from tests.oracle import assert_exact, awkward, pca, with_spectrum
 

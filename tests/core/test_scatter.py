@@ -5,10 +5,11 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from streampca.core import blocks, factors, turning
-from streampca.core.blocks import Block, summarise
+from streampca.core import factors, summarising, turning
+from streampca.core.blocks import Block
 from streampca.core.model import Options
 from streampca.core.solving import solve
+from streampca.core.summarising import summarise
 from streampca.core.summary import merge
 from tests.oracle import assert_exact, awkward, pca, with_spectrum
 
@@ -60,7 +61,7 @@ def test_a_factor_of_long_blocks_is_as_good_as_an_svd(seed):
 def test_ill_conditioned_and_dependent_columns_need_no_slow_qr(monkeypatch):
     x = awkward(np.random.default_rng(0), 20_000, 30, condition=1e10)
     x[:, 0], x[:, 1], x[:, 2] = x[:, 3] + x[:, 4], x[:, 5], 7
-    monkeypatch.setattr(blocks, "centred_factor", None)
+    monkeypatch.setattr(summarising, "centred_factor", None)
     model = solve(summary_of(x, "tsqr"), Options("all"))
     assert_exact(model.variances, model.axes, pca(x))
     assert model.variances[-3:].tolist() == [0, 0, 0]
@@ -70,7 +71,7 @@ def test_ill_conditioned_and_dependent_columns_need_no_slow_qr(monkeypatch):
 def test_hundreds_of_ill_conditioned_columns_in_several_chunks(monkeypatch):
     x = awkward(np.random.default_rng(0), 4200, 300, condition=1e9, scales=4)
     x[:, 290], x[:, 150] = x[:, 1] - x[:, 200], 3
-    monkeypatch.setattr(blocks, "centred_factor", None)  # a short last block needs none either
+    monkeypatch.setattr(summarising, "centred_factor", None)  # a short last block needs none either
     model = solve(merge([summary_of(part, "tsqr", step=650) for part in np.split(x, 3)]), Options("all"))
     assert_exact(model.variances, model.axes, pca(x))
     assert model.variances[-2:].tolist() == [0, 0]

@@ -146,3 +146,9 @@ def test_a_fault_among_small_files_is_placed_in_its_own():
         write(f"data/{number:02d}.parquet", x)
     assert "row 4 of" in (message := refuse("fit", "data", "-o", "store"))
     assert "41.parquet" in message
+
+
+def test_a_damaged_column_name_is_blamed_on_its_file():
+    path = write("x.parquet", {"height": [1.0, 2, 4], "width": [3.0, 1, 2]}, store_schema=False)
+    path.write_bytes(path.read_bytes().replace(b"height", b"he\xffght"))
+    assert "x.parquet could not be read" in refuse("fit", path, "-o", "store")

@@ -5,10 +5,10 @@ from collections.abc import Sequence, Set
 from contextlib import closing, suppress
 from typing import Literal, cast
 
-from streampca.core.blocks import summarise
 from streampca.core.model import Model
 from streampca.core.solving import solve
 from streampca.core.spectrum import SINGLE_TOLERANCE, TOLERANCE
+from streampca.core.summarising import summarise
 from streampca.core.summary import Form
 from streampca.data import paths
 from streampca.data.footers import Footer
