@@ -1,6 +1,7 @@
 """One peer's fit, written as its users would: peers.py NAME FOLDER COMPONENTS [SCORES]. Prints the variances."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -62,6 +63,11 @@ def onedal(folder, components, scores=None):
 
 
 def faiss(folder, components):
+    from threadpoolctl import threadpool_info
+
+    for library in threadpool_info():  # faiss has an old OpenBLAS, which takes slow kernels on a new processor
+        if library["internal_api"] == "openblas":
+            os.environ.setdefault("OPENBLAS_CORETYPE", library["architecture"])
     from faiss import PCAMatrix, vector_to_array
 
     x = np.ascontiguousarray(in_memory(folder), np.float32)
@@ -85,7 +91,6 @@ def dask_cov(folder, components):
 
 def floor(folder, components):
     """Not a PCA: only the decoding and the uncentred products, on every core."""
-    import os
     from concurrent.futures import ThreadPoolExecutor
 
     import pyarrow as pa
