@@ -74,7 +74,7 @@ def methods():
 
 def drawn():
     """Inputs drawn at random: set BENCH_SEED for others."""
-    first = int(os.environ.get("BENCH_SEED", 300))
+    first = int(os.environ.get("BENCH_SEED", 700))
     for seed in range(first, first + 10):
         draw = random.Random(seed)
         columns, files = round(8 * 375 ** draw.random()), draw.choice([1, 3, 12, 60, 600])

@@ -49,6 +49,10 @@ class Shape:
         return self.is_counted and 8 * self.wanted <= self.width
 
     @property
+    def wants_all(self) -> bool:
+        return self.components == "all" or (self.is_counted and self.wanted == self.width)
+
+    @property
     def single_pays(self) -> bool:
         return self.single and self.width >= SINGLE_FEATURES and self.rows * self.width**2 >= SINGLE_WORK
 

@@ -136,3 +136,11 @@ def test_a_key_that_some_files_lack_becomes_a_column_that_pandas_can_read():
     succeed("fit", write("data/day=1/b.parquet", B).parent.parent, "-o", "store")
     scores = pd.read_parquet(succeed("update", "store", write("flat.parquet", B))["paths"]["scores"])
     assert scores["day"].fillna("none").tolist() == ["1"] * 4 + ["none"] * 4
+
+
+def test_every_component_of_many_ill_conditioned_features_takes_one_pass():
+    x = awkward(np.random.default_rng(0), 2400, 310, condition=1e7)
+    result = succeed("fit", write("x.parquet", vectors(x)), "-o", "store", "-k", "all", "--no-scores")
+    result.assert_is_pca_of(x)
+    assert result["method"] == "tsqr"
+    assert not any("had to be read" in note for note in result["notes"])

@@ -57,6 +57,8 @@ def choose_form(
     if likely and likely.gram_error > (SINGLE_TOLERANCE if is_single else TOLERANCE):
         return "tsqr", "the data is too ill-conditioned for a Gram matrix"
     shape = Shape(rows, width, components, is_single)
+    if not likely and not is_single and shape.wants_all:
+        return "tsqr", "for every component, it is about as quick as a Gram matrix wherever that would be exact"
     holds = likely.sensitivity * USUAL_NOISE <= SINGLE_TOLERANCE if likely else shape.wants_few
     if shape.single_pays and not recipe.weights and holds and "gram32" not in ruled_out:
         return "gram32", "it is the fastest, with float32 products whose error is measured"
