@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 
 PANEL_VALUES = 100_000  # a QR of about this many values stays in the core's own cache
-TRIANGLE_WIDTH = 160
+TRIANGLE_WIDTH = 160  # for narrower factors, a plain QR of the stack is quick enough
 TINY_VALUES = 100_000  # below this, importing SciPy would cost more than the QRs of a run
 
 

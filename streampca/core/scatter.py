@@ -15,7 +15,7 @@ BETWEEN_SUMS = 1e-7  # and this much more in adding those up
 UNBIASED = 4e-7  # the most that rounding at random leaves in a column's sum of squares
 LEAST_SHAPE = 1.3  # rows per column, for a block to show axes in which other rows are well-conditioned
 ROUNDS = 3  # of learning a turn
-MARGIN = 16.0
+MARGIN = 16.0  # how far the diagonal of a sum may grow before it is checked again
 USUAL_EIGENVALUE = 0.05  # the least of a turned sum with a unit diagonal
 LEAST_WORK = 1_000_000  # rows × columns², below which a QR is as quick
 
@@ -95,7 +95,7 @@ class FactorScatter(GramScatter):
         self.turn: Turn | None = None
         self.vouched: Array | float = -1.0  # the sum stays well-conditioned while its diagonal is at most this
         self.margin = MARGIN
-        self.factors: list[Array] = []
+        self.factor: Array | None = None  # of the sums that are closed
         self.failures = self.rest = 0
 
     def absorb(self, centred: Array, residual: Array) -> bool:
@@ -122,8 +122,8 @@ class FactorScatter(GramScatter):
 
     def drain(self) -> Array | None:
         self._close()
-        factors, self.factors = self.factors, []
-        return stacked(factors) if factors else None
+        factor, self.factor = self.factor, None
+        return factor
 
     def _products(self, centred: Array, residual: Array) -> Array:
         if not self.turn:
@@ -160,7 +160,8 @@ class FactorScatter(GramScatter):
         unit = unit_diagonal(gram, squares)
         np.fill_diagonal(unit, 1)
         factor = np.linalg.cholesky(unit).T * np.sqrt(np.maximum(squares, 0))
-        self.factors = [stacked([*self.factors, self.turn.undo(factor) if self.turn else factor])]
+        factor = self.turn.undo(factor) if self.turn else factor
+        self.factor = factor if self.factor is None else stacked([self.factor, factor])
 
 
 def _exceeds(gram: Array, squares: Array, least: float) -> bool:
