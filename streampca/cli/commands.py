@@ -104,7 +104,7 @@ def _run(
 ) -> Any:
     from streampca.pipeline import refit
     from streampca.pipeline.planning.request import Request
-    from streampca.pipeline.settings.loading import load_pipeline
+    from streampca.settings.loading import load_pipeline
 
     pipeline = load_pipeline(source, overrides, assignments)
     return refit.run(Request(pipeline, full_refresh=full_refresh, accept=accept), runner, dry_run)
@@ -277,7 +277,7 @@ def prune(store: "Store", keep_versions: int, dry_run: bool) -> Any:
 @reporting(display.initialised)
 def init(folder: str) -> Any:
     """Write a commented pipeline and sample data to start from."""
-    from streampca.pipeline.settings.sample import write_sample
+    from streampca.settings.sample import write_sample
 
     return {"pipeline": write_sample(folder)}
 
@@ -287,8 +287,8 @@ def init(folder: str) -> Any:
 @reporting(print_json)
 def schema(of_config: bool) -> Any:
     """Print the JSON Schema of a pipeline file, for editors."""
-    from streampca.pipeline.settings.config import Config
-    from streampca.pipeline.settings.sections import Pipeline
+    from streampca.settings.config import Config
+    from streampca.settings.sections import Pipeline
 
     kind = Config if of_config else Pipeline
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | kind.model_json_schema()

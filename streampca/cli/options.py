@@ -12,7 +12,7 @@ from streampca.cli.progress import showing_progress
 from streampca.errors import SettingsError
 
 if TYPE_CHECKING:
-    from streampca.data.storage import Storage
+    from streampca.fs.storage import Storage
     from streampca.store.store import Store
 
 Command = Callable[..., Any]
@@ -86,8 +86,8 @@ def computing(command: Command) -> Command:
     def wrapper(
         config: str | None, workers: str | None, memory: str | None, scheduler: str | None, **arguments: Any
     ) -> Any:
-        from streampca.pipeline.settings.config import running
-        from streampca.pipeline.settings.loading import load_config
+        from streampca.settings.config import running
+        from streampca.settings.loading import load_config
 
         instead = {"scheduler": scheduler, "cluster": {}} if scheduler else {}
         settings = load_config(config, workers=workers, memory=memory, **instead)
@@ -103,8 +103,8 @@ def on_a_store(command: Command) -> Command:
     @config
     @functools.wraps(command)
     def wrapper(store: str, config: str | None, **arguments: Any) -> Any:
-        from streampca.data.storage import Storage
-        from streampca.pipeline.settings.loading import load_config
+        from streampca.fs.storage import Storage
+        from streampca.settings.loading import load_config
 
         return command(store_at(store, Storage(load_config(config).storage_options)), **arguments)
 
@@ -112,7 +112,7 @@ def on_a_store(command: Command) -> Command:
 
 
 def store_at(path: str, storage: "Storage") -> "Store":
-    from streampca.data.paths import absolute
+    from streampca.fs.paths import absolute
     from streampca.store.store import Store
 
     return Store(absolute(path), storage)

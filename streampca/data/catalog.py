@@ -15,9 +15,9 @@ from streampca.data import partitions, types, vectors
 from streampca.data.footers import Footer
 from streampca.data.glances import Glances
 from streampca.data.recipe import Recipe
-from streampca.data.storage import Storage
 from streampca.data.types import Kind
 from streampca.errors import DataError, SettingsError, some, suggest
+from streampca.fs.storage import Storage
 
 AGREEMENT = 0.9  # lists that mostly have one length are a vector, and the odd rows are then reported
 _IDENTIFIER = re.compile(

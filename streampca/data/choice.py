@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from streampca.data import paths
 from streampca.data.catalog import Catalog, is_identifier
 from streampca.data.recipe import Source, Step
 from streampca.data.types import Kind
 from streampca.errors import DataError, SettingsError, some
+from streampca.fs import paths
 
 MOST_FEATURES = 1_000_000
 MOST_TEXT_CHECKS = 20

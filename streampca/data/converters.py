@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streampca.core.diagnostics import varimax
 from streampca.core.factors import Array
-from streampca.core.model import Model, component_names
-from streampca.core.outliers import Assessment, Outliers
+from streampca.core.model.diagnostics import varimax
+from streampca.core.model.model import Model, component_names
+from streampca.core.model.outliers import Assessment, Outliers
 from streampca.data.recipe import Recipe
 
 VECTOR = "scores"

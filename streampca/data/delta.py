@@ -10,11 +10,13 @@ from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
-from streampca.data import partitions, paths
+from streampca.data import partitions
 from streampca.data.lakes import DELTA_LOG
 from streampca.data.listing import File
-from streampca.data.storage import Entry, Storage, for_each
 from streampca.errors import DataError, SettingsError, one_line, some
+from streampca.fs import paths
+from streampca.fs.storage import Storage
+from streampca.fs.system import Stat, for_each
 
 # With these, the live files hold exactly the table's rows. The first two do only while they are unused.
 HONOURED = {"deletionVectors", "columnMapping", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
@@ -81,7 +83,7 @@ def _copy_of_log(table: str, storage: Storage) -> Iterator[str]:
     entries = [each for each in system.children(log) if (n := paths.name(each.path)[:20]).isdigit() and int(n) >= first]
     with tempfile.TemporaryDirectory(prefix="streampca-") as folder:
 
-        def fetch(entry: Entry) -> None:
+        def fetch(entry: Stat) -> None:
             copy = Path(folder + entry.path.removeprefix(table))
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(system.read(entry.path))

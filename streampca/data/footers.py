@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streampca.data.listing import MAGIC, File
-from streampca.data.storage import Storage, for_each
 from streampca.data.types import Schema, pandas_index
 from streampca.errors import DataError, StreampcaError, one_line
+from streampca.fs.storage import Storage
+from streampca.fs.system import for_each
 
 FIRST_GUESS = 16 * 2**10
 WORTH_THREADS = range(16 * 2**10, 2 * 2**20)  # a footer's bytes: slow to parse, and small enough to hold several

@@ -17,7 +17,7 @@ from streampca.data.prepare import Preparation, Prepared
 from streampca.data.reader import Rows
 from streampca.data.recipe import Recipe
 from streampca.data.scores import is_single
-from streampca.data.storage import Storage
+from streampca.fs.storage import Storage
 
 
 class Table(Held):

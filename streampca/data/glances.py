@@ -9,8 +9,8 @@ import pyarrow as pa
 from streampca.data import reader
 from streampca.data.footers import Footer
 from streampca.data.listing import File
-from streampca.data.storage import Storage
 from streampca.data.types import Kind
+from streampca.fs.storage import Storage
 
 GLANCE_ROWS, GLANCE_LIST_ROWS = 1024, 64
 GLANCE_BYTES = 16 * 2**20

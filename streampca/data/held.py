@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streampca.core.blocks import DENSE_VALUES, Block
+from streampca.core.summary.blocks import DENSE_VALUES, Block
 from streampca.data import types
 from streampca.data.catalog import Catalog
 from streampca.data.footers import Footer

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from streampca.data import paths
-from streampca.data.storage import Storage
 from streampca.errors import DataError
+from streampca.fs import paths
+from streampca.fs.storage import Storage
 
 DELTA_LOG = "_delta_log"
 HUDI_LOG = ".hoodie"

@@ -6,10 +6,12 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from streampca.data import lakes, partitions, paths
+from streampca.data import lakes, partitions
 from streampca.data.search import Search, has_extension
-from streampca.data.storage import Entry, Looking, Storage, explained, for_each
 from streampca.errors import DataError, some
+from streampca.fs import paths
+from streampca.fs.storage import Looking, Storage
+from streampca.fs.system import Stat, explained, for_each
 
 MAGIC = b"PAR1"
 SCORE_NAME = re.compile(r"(\d{6,}-.*)\.[0-9a-f]{12}\.\d{3}\.parquet")  # of a file that `transform` writes
@@ -27,7 +29,7 @@ class File:
     modified: float = field(default=0.0, compare=False)
 
     @classmethod
-    def at(cls, entry: Entry) -> "File":
+    def at(cls, entry: Stat) -> "File":
         hive = _hive_of(paths.parent(entry.path))
         return cls(entry.path, entry.real, entry.size, entry.stamp, hive, entry.modified)
 
@@ -108,7 +110,7 @@ def locate(files: Iterable[File], storage: Storage) -> dict[str, File]:
     return found | {file.real: file for each in for_each(present, list(by_folder), str) for file in each}
 
 
-def _as_it_is(was: File, now: Entry) -> File:
+def _as_it_is(was: File, now: Stat) -> File:
     """A file of a Delta table has no stamp, and gains one only if it has plainly changed."""
     return replace(File.at(now), hive=was.hive, stamp=now.stamp if was.stamp or now.size != was.size else "")
 
@@ -151,9 +153,9 @@ class _Lister:
         first = [file for file in sorted(identities, key=_direct_first) if self._is_first_sight(file, identities[file])]
         self.listing.by_input[path] = sorted(first, key=lambda file: file.path)
 
-    def _below(self, roots: list[Entry], source: str) -> tuple[list[Entry], list[File]]:
+    def _below(self, roots: list[Stat], source: str) -> tuple[list[Stat], list[File]]:
         """The plain entries, and the current files of Delta tables."""
-        entries: list[Entry] = []
+        entries: list[Stat] = []
         live: list[File] = []
         for root in roots:
             if root.path == source and self.search.is_output(root):
@@ -170,13 +172,13 @@ class _Lister:
                 entries.append(root)
         return list({entry.path: entry for entry in entries}.values()), live
 
-    def _data_among(self, entries: list[Entry], source: str) -> list[Entry]:
+    def _data_among(self, entries: list[Stat], source: str) -> list[Stat]:
         entries = [each for each in entries if not (self.search.is_output(each) or self._is_stray_output(each, source))]
         reasons = for_each(lambda entry: self._why_not_data(entry, entry.path == source), entries, self._to_sniff)
         self.listing.skipped |= {entry.path: why for entry, why in zip(entries, reasons, strict=True) if why}
         return [entry for entry, why in zip(entries, reasons, strict=True) if not why]
 
-    def _part_of(self, table: str, root: Entry) -> list[File]:
+    def _part_of(self, table: str, root: Stat) -> list[File]:
         files = self.tables.files(table)
         if root.is_folder:
             return [file for file in files.values() if root.path == table or paths.is_within(file.path, root.path)]
@@ -185,7 +187,7 @@ class _Lister:
             return []
         return [files[root.path]]
 
-    def _is_stray_output(self, entry: Entry, source: str) -> bool:
+    def _is_stray_output(self, entry: Stat, source: str) -> bool:
         """A folder of scores that lies among the data is input only where it is named."""
         if not SCORE_NAME.fullmatch(paths.name(entry.path)):
             return False
@@ -194,11 +196,11 @@ class _Lister:
             self.listing.skipped[folder] = "it holds streampca's output, which is read only if the folder is named"
         return is_stray
 
-    def _to_sniff(self, entry: Entry) -> str:
+    def _to_sniff(self, entry: Stat) -> str:
         """Its path, if only its first bytes can tell whether it is Parquet."""
         return "" if has_extension(entry.path) or entry.real in self.known else entry.path
 
-    def _why_not_data(self, entry: Entry, is_named: bool) -> str | None:
+    def _why_not_data(self, entry: Stat, is_named: bool) -> str | None:
         if not entry.size:
             self.listing.zero_bytes.add(entry.real)
             return "it is empty" if entry.stamp else "it is a broken link"

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streampca.core.blocks import Block
+from streampca.core.summary.blocks import Block
 from streampca.data import filters, reader, types, vectors
 from streampca.data.reader import Piece, Reading, Rows
 from streampca.data.recipe import Recipe, Source

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from streampca.core.grouping import runs
 from streampca.data import decoding, footers, types
 from streampca.data.footers import Footer
-from streampca.data.storage import Storage
+from streampca.fs.storage import Storage
 
 LOCAL_BUFFER = 64 * 2**10  # per column; without one, PyArrow holds a whole row group
 REMOTE_BUFFER = 2 * 2**20

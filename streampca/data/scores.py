@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streampca.core.grouping import runs
-from streampca.core.projecting import within_range
-from streampca.data import partitions, paths, types
+from streampca.core.model.projecting import within_range
+from streampca.data import partitions, types
 from streampca.data.catalog import Catalog
 from streampca.data.converters import Converter
 from streampca.data.labels import common_type, label_type, labels_of
@@ -22,8 +22,9 @@ from streampca.data.listing import File
 from streampca.data.prepare import Prepared, read_prepared
 from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe
-from streampca.data.storage import explained
 from streampca.errors import DataError, StoreError
+from streampca.fs import paths
+from streampca.fs.system import explained
 
 GROUP_BYTES = 16 * 2**20
 MOST_STEM_BYTES = 120

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 
-from streampca.data import lakes, paths
-from streampca.data.storage import Entry, Looking, for_each
+from streampca.data import lakes
+from streampca.fs import paths
+from streampca.fs.storage import Looking
+from streampca.fs.system import Stat, for_each
 
 STORE_MARKER = "_streampca"
 EXTENSIONS = (".parquet", ".parq", ".pq")
@@ -26,10 +28,10 @@ class Search:
         self.busy: dict[str, float] = {}  # folder: when a write in it was last active
         self._output = entry.real if output and (entry := storage.at(output).stat(output)) else None
         self._inputs_in = Counter(paths.parent(path) for path in inputs if paths.protocol(path))
-        self._children: dict[str, dict[str, Entry]] = {}
-        self._stats: dict[str, Entry | None] = {}
+        self._children: dict[str, dict[str, Stat]] = {}
+        self._stats: dict[str, Stat | None] = {}
 
-    def roots(self, path: str) -> list[Entry] | None:
+    def roots(self, path: str) -> list[Stat] | None:
         """The files and folders that an input names; None if it does not exist.
 
         A real name wins over a pattern, for the whole path and for the folders that lead to a pattern.
@@ -42,7 +44,7 @@ class Search:
         pattern = path[len(base) + 1 :]
         return self._matches(base, pattern) if paths.GLOB.search(pattern.partition("/")[0]) else None
 
-    def walk(self, root: str) -> tuple[list[Entry], list[str]]:
+    def walk(self, root: str) -> tuple[list[Stat], list[str]]:
         """The plain files below a folder, and the Delta tables."""
         system = self.storage.at(root)
         found, hidden, stores, tables = [], [], set(), set()
@@ -65,10 +67,10 @@ class Search:
         self._name_stores(stores)
         return _outside(stores | tables, found), sorted(tables)
 
-    def is_output(self, entry: Entry) -> bool:
+    def is_output(self, entry: Stat) -> bool:
         return self._output is not None and paths.is_within(entry.real, self._output)
 
-    def _stat(self, path: str) -> Entry | None:
+    def _stat(self, path: str) -> Stat | None:
         """In an object store, one listing serves all the inputs of a folder."""
         folder, system = paths.parent(path), self.storage.at(path)
         if self._inputs_in[folder] > FEW_REQUESTS and not path.startswith("http"):
@@ -82,8 +84,8 @@ class Search:
             self._stats[path] = system.stat(path)
         return self._stats[path]
 
-    def _matches(self, base: str, pattern: str) -> list[Entry]:
-        roots: dict[str, Entry] = {}
+    def _matches(self, base: str, pattern: str) -> list[Stat]:
+        roots: dict[str, Stat] = {}
         folders: set[str] = set()
         for entry in sorted(self.storage.at(f"{base}/{pattern}").glob(base, pattern)):
             above = list(takewhile(lambda folder: folder != base, paths.ancestors(entry.path)))
@@ -113,5 +115,5 @@ class Search:
             self.skipped[path] = f"its name starts with {name[0]}"
 
 
-def _outside(folders: set[str], entries: list[Entry]) -> list[Entry]:
+def _outside(folders: set[str], entries: list[Stat]) -> list[Stat]:
     return [entry for entry in entries if folders.isdisjoint(paths.ancestors(entry.path))] if folders else entries

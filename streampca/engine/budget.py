@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 from streampca.data.reader import Reading
-from streampca.data.storage import Storage
-from streampca.engine.demand import GROUP_SLACK, Demand
+from streampca.engine.memory_estimate import GROUP_SLACK, Demand
 from streampca.engine.shape import LEAST_BLOCK_ROWS
 from streampca.errors import ResourceError, size
+from streampca.fs.storage import Storage
 
 FAN_IN = 4  # of the tree of merges
 LIBRARIES = 70 * 2**20  # Dask and SciPy are imported after the budget is set

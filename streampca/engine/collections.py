@@ -12,10 +12,11 @@ import dask.array as da
 import numpy as np
 
 from streampca.data.reader import Reading
-from streampca.engine import cluster_sources, graphs, machine
+from streampca.engine import graphs, machine
 from streampca.engine.blas import BLAS
 from streampca.engine.budget import Budget
-from streampca.engine.demand import Demand
+from streampca.engine.cluster import clients
+from streampca.engine.memory_estimate import Demand
 from streampca.engine.products import Part
 from streampca.engine.runner import Advance, Combine, Pass, Runner
 from streampca.engine.shape import MOST_BLOCK_BYTES
@@ -72,7 +73,7 @@ class CollectionRunner(Runner):
 
     def everywhere(self, function: Callable[[], object]) -> None:
         function()
-        if client := cluster_sources.active_client():
+        if client := clients.active_client():
             client.run(function)
 
     def _run(self, task: Pass[Any, Any], combine: Combine | None) -> list[Any]:

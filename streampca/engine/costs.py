@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from streampca.core.solving import is_iterated
+from streampca.core.solve.solving import is_iterated
 from streampca.engine.budget import Budget
-from streampca.engine.demand import Demand
+from streampca.engine.memory_estimate import Demand
 from streampca.engine.shape import MOST_PASSES, Shape
 from streampca.errors import ResourceError
 

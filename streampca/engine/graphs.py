@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from streampca.core.summary import merge
+from streampca.core.summary.summary import merge
 from streampca.engine.budget import FAN_IN
 from streampca.engine.runner import Combine
 

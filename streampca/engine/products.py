@@ -9,16 +9,16 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from streampca.core.blocks import Block, joined
 from streampca.core.factors import Array
-from streampca.core.krylov import Limits
-from streampca.core.model import Model, Options
-from streampca.core.moments import Moments, merge_moments
-from streampca.core.shifted import Product, Shifted
-from streampca.core.solving import solve_by_products
-from streampca.core.summary import Summary
+from streampca.core.model.model import Model, Options
+from streampca.core.solve.krylov import Limits
+from streampca.core.solve.shifted import Product, Shifted
+from streampca.core.solve.solving import solve_by_products
+from streampca.core.summary.blocks import Block, joined
+from streampca.core.summary.moments import Moments, merge_moments
+from streampca.core.summary.summary import Summary
 from streampca.data.reader import Reading
-from streampca.engine.demand import Demand
+from streampca.engine.memory_estimate import Demand
 from streampca.engine.runner import Advance, Pass, Runner
 from streampca.engine.shape import MOST_PASSES, Shape
 

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
-from streampca.core.summary import merge
+from streampca.core.summary.summary import merge
 from streampca.data.reader import Reading
-from streampca.data.storage import Storage
 from streampca.engine import imports, machine
 from streampca.engine.blas import BLAS
 from streampca.engine.budget import Budget, fit_budget
-from streampca.engine.demand import Demand
+from streampca.engine.memory_estimate import Demand
 from streampca.errors import ResourceError, StreampcaError, size
+from streampca.fs.storage import Storage
 
 T = TypeVar("T")
 R = TypeVar("R")

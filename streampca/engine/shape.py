@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from streampca.core.choosing import Components
-from streampca.core.krylov import RANDOM_VECTORS
+from streampca.core.model.choosing import Components
+from streampca.core.solve.krylov import RANDOM_VECTORS
 
 LEAST_KRYLOV_FEATURES = 500
 MOST_PASSES = 500

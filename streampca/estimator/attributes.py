@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
 
 from streampca.core.factors import Array
-from streampca.core.model import Model
+from streampca.core.model.model import Model
 from streampca.errors import DataError
 from streampca.estimator.fit import Fit
 from streampca.estimator.likelihood import noise_variance

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streampca.core.blocks import Block
-from streampca.core.diagnostics import varimax
 from streampca.core.factors import Array
-from streampca.core.outliers import Outliers
+from streampca.core.model.diagnostics import varimax
+from streampca.core.model.outliers import Outliers
+from streampca.core.summary.blocks import Block
 from streampca.data.labels import as_type, common_type
 from streampca.data.prepare import Prepared
 from streampca.errors import DataError, SettingsError

@@ -10,8 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streampca.core.blocks import Block
-from streampca.data import paths
+from streampca.core.summary.blocks import Block
 from streampca.data.catalog import Catalog
 from streampca.data.footers import Footer, read_footers
 from streampca.data.labels import labels_of
@@ -20,22 +19,23 @@ from streampca.data.prepare import read_blocks, read_pieces, read_prepared
 from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe
 from streampca.data.scores import Layout, is_single
-from streampca.data.storage import Storage
 from streampca.engine import machine
 from streampca.engine.budget import fit_budget
-from streampca.engine.demand import Demand, demand_of
+from streampca.engine.memory_estimate import Demand, demand_of
 from streampca.engine.products import Part
 from streampca.engine.runner import Advance, Pass, Runner, default_memory
 from streampca.engine.shape import PRODUCT_ROWS
 from streampca.errors import DataError, GuardError, some
 from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, Passes, RowSource, Rowwise
+from streampca.fs import paths
+from streampca.fs.storage import Storage
 from streampca.pipeline.contents import Contents
 from streampca.pipeline.planning import batches, forgetting, rewrites
 from streampca.pipeline.planning.request import Request
 from streampca.pipeline.scoring import passes
-from streampca.pipeline.settings.config import Config, running
-from streampca.pipeline.settings.loading import load_config, load_pipeline
+from streampca.settings.config import Config, running
+from streampca.settings.loading import load_config, load_pipeline
 from streampca.store.state import Member
 
 

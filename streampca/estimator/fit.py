@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-from streampca.core.drift import follow
-from streampca.core.model import Model, Options
-from streampca.core.moments import Moments
-from streampca.core.solving import solve
-from streampca.core.summarising import summarise
-from streampca.core.summary import Form, Summary, merge
+from streampca.core.model.drift import follow
+from streampca.core.model.model import Model, Options
+from streampca.core.solve.solving import solve
+from streampca.core.summary.moments import Moments
+from streampca.core.summary.summarising import summarise
+from streampca.core.summary.summary import Form, Summary, merge
 from streampca.data.prepare import Prepared
 from streampca.data.recipe import Recipe
 from streampca.engine.shape import BLOCK_BYTES, LEAST_KRYLOV_FEATURES, Shape

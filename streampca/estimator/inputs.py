@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streampca.core.summary import Summary
+from streampca.core.summary.summary import Summary
 from streampca.data import choice
 from streampca.data.choice import Wishes
 from streampca.data.recipe import Missing, Recipe

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from streampca.core.blocks import Block
+from streampca.core.summary.blocks import Block
 from streampca.data.catalog import Catalog
 from streampca.data.frames import Frame, holders_of
 from streampca.data.held import is_single_dtype

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.core.blocks import Block
 from streampca.core.factors import Array
-from streampca.core.model import Model
+from streampca.core.model.model import Model
+from streampca.core.summary.blocks import Block
 from streampca.data.prepare import Prepared
 
 OFF_SUPPORT = 1e-20  # of a row's squared length plus the total variance; less than this is rounding

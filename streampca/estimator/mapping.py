@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from streampca.core.factors import Array
-from streampca.core.model import Model, component_names
+from streampca.core.model.model import Model, component_names
 from streampca.data import choice
 from streampca.data.catalog import Catalog
 from streampca.data.choice import Wishes

@@ -12,16 +12,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from streampca.core.blocks import Block
 from streampca.core.factors import Array
 from streampca.core.grouping import even_runs
+from streampca.core.summary.blocks import Block
 from streampca.data.catalog import Catalog
 from streampca.data.frames import Frame, Table
 from streampca.data.held import WHOLE, Held, Matrix, Sparse
 from streampca.data.prepare import Prepared
 from streampca.data.reader import Reading
 from streampca.data.recipe import Recipe
-from streampca.data.storage import Storage
 from streampca.engine import machine, threads
 from streampca.engine.products import Part
 from streampca.engine.runner import Advance, Runner
@@ -29,7 +28,8 @@ from streampca.engine.shape import PRODUCT_ROWS, block_rows
 from streampca.errors import DataError
 from streampca.estimator.running import Settings
 from streampca.estimator.source import Fold, Passes, RowSource, Rowwise
-from streampca.pipeline.settings.loading import load_config
+from streampca.fs.storage import Storage
+from streampca.settings.loading import load_config
 
 PART_VALUES = 4_000_000  # in one of Krylov's tasks
 

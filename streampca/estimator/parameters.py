@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
-from streampca.core.model import Options
+from streampca.core.model.model import Options
 from streampca.data.choice import Wishes
 from streampca.data.recipe import Missing
 from streampca.errors import SettingsError
 from streampca.estimator.running import Settings
-from streampca.pipeline.settings.sections import Pipeline
+from streampca.settings.sections import Pipeline
 
 CHOICES: dict[str, tuple[Any, ...]] = {
     "whiten": (False, True),

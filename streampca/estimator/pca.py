@@ -23,7 +23,7 @@ from streampca.estimator.source import Fold
 from streampca.estimator.storing import Path
 from streampca.pipeline import saving
 from streampca.pipeline.contents import Contents
-from streampca.pipeline.settings.sections import Pipeline
+from streampca.settings.sections import Pipeline
 
 
 class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]

@@ -7,8 +7,8 @@ from typing import Any
 from streampca.pipeline import refit
 from streampca.pipeline.planning.request import Request
 from streampca.pipeline.result import Result
-from streampca.pipeline.settings.config import running
-from streampca.pipeline.settings.loading import load_config, load_pipeline
+from streampca.settings.config import running
+from streampca.settings.loading import load_config, load_pipeline
 
 Settings = str | os.PathLike[str] | Mapping[str, Any]
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.core.projecting import within_range
-from streampca.core.summary import Form, merge
+from streampca.core.model.projecting import within_range
+from streampca.core.summary.summary import Form, merge
 from streampca.data.catalog import Catalog
 from streampca.data.footers import Footer
 from streampca.data.held import WHOLE, footer_of

@@ -4,18 +4,18 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from streampca.core.model import Model
-from streampca.core.solving import solve
-from streampca.core.summary import merge
-from streampca.data import paths
+from streampca.core.model.model import Model
+from streampca.core.solve.solving import solve
+from streampca.core.summary.summary import merge
 from streampca.data.recipe import Source
-from streampca.data.storage import Storage
 from streampca.errors import SettingsError
 from streampca.estimator.fit import Fit
 from streampca.estimator.running import Settings
+from streampca.fs import paths
+from streampca.fs.storage import Storage
 from streampca.pipeline import saving
 from streampca.pipeline.contents import Contents
-from streampca.pipeline.settings.loading import load_config
+from streampca.settings.loading import load_config
 from streampca.store.store import Store
 
 Path = str | os.PathLike[str]

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from streampca.core.model import Model, Options
-from streampca.core.moments import Moments
-from streampca.core.summary import Form
+from streampca.core.model.model import Model, Options
+from streampca.core.summary.moments import Moments
+from streampca.core.summary.summary import Form
 from streampca.data.prepare import Prepared
 from streampca.data.recipe import Recipe
 from streampca.engine import costs
-from streampca.engine.demand import demand_of, krylov_demand
+from streampca.engine.memory_estimate import demand_of, krylov_demand
 from streampca.engine.products import Products
 from streampca.engine.shape import MOST_PASSES, Shape
 from streampca.errors import ConvergenceError, DataError, ResourceError

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from streampca.core.blocks import Block
-from streampca.core.summarising import summarise
-from streampca.core.summary import Form, Summary, merge
+from streampca.core.summary.blocks import Block
+from streampca.core.summary.summarising import summarise
+from streampca.core.summary.summary import Form, Summary, merge
 from streampca.data.choice import Wishes
 from streampca.data.recipe import Recipe, Source
 from streampca.engine.shape import block_rows

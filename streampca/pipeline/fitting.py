@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from streampca.core.model import Model
-from streampca.core.moments import Moments
-from streampca.core.solving import solve
-from streampca.core.summarising import summarise
-from streampca.core.summary import Summary, merge
+from streampca.core.model.model import Model
+from streampca.core.solve.solving import solve
+from streampca.core.summary.moments import Moments
+from streampca.core.summary.summarising import summarise
+from streampca.core.summary.summary import Summary, merge
 from streampca.data.prepare import read_blocks
 from streampca.data.reader import Reading
 from streampca.data.recipe import Recipe

@@ -2,10 +2,10 @@
 
 from dataclasses import asdict, dataclass, replace
 
-from streampca.core.drift import Drift
-from streampca.core.model import Model
-from streampca.core.moments import Moments
-from streampca.core.summary import Summary
+from streampca.core.model.drift import Drift
+from streampca.core.model.model import Model
+from streampca.core.summary.moments import Moments
+from streampca.core.summary.summary import Summary
 from streampca.engine.runner import Runner
 from streampca.store.log import Commit, Version
 from streampca.store.state import Member, State

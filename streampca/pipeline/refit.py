@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from streampca.core.drift import follow
-from streampca.core.model import Model
-from streampca.data import paths
+from streampca.core.model.drift import follow
+from streampca.core.model.model import Model
 from streampca.data.converters import Scorer
 from streampca.data.scores import ScoreFile, Scoring, stems
 from streampca.engine.costs import afford
 from streampca.engine.runner import Runner
 from streampca.engine.shape import MOST_PASSES
 from streampca.errors import ConvergenceError, DataError, count, some
+from streampca.fs import paths
 from streampca.pipeline import fitting, versions
 from streampca.pipeline.planning import guards
 from streampca.pipeline.planning.dry_run import planned
@@ -23,7 +23,7 @@ from streampca.pipeline.planning.survey import survey
 from streampca.pipeline.publishing import Draft, publish
 from streampca.pipeline.result import Result, describe
 from streampca.pipeline.scoring import passes
-from streampca.pipeline.settings.loading import load_pipeline
+from streampca.settings.loading import load_pipeline
 from streampca.store.codec import encode_table
 from streampca.store.log import Commit
 from streampca.store.state import State

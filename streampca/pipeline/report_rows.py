@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streampca.core.model import Model
-from streampca.core.outliers import Outliers
+from streampca.core.model.model import Model
+from streampca.core.model.outliers import Outliers
 from streampca.data.footers import Footer
 from streampca.data.labels import labels_of
 from streampca.data.prepare import Prepared, read_prepared
 from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe
-from streampca.engine.demand import demand_of
+from streampca.engine.memory_estimate import demand_of
 from streampca.engine.runner import Advance, Pass, Runner
 from streampca.pipeline.planning.batches import cut
 from streampca.report.colouring import label_texts

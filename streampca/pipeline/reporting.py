@@ -9,18 +9,19 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from streampca.core.diagnostics import varimax
-from streampca.core.outliers import Outliers
-from streampca.data import paths, types
+from streampca.core.model.diagnostics import varimax
+from streampca.core.model.outliers import Outliers
+from streampca.data import types
 from streampca.data.catalog import Catalog
 from streampca.data.footers import Footer, read_footers
 from streampca.data.labels import label_type
 from streampca.data.listing import locate
 from streampca.data.recipe import Feature
-from streampca.data.storage import explained
 from streampca.data.types import Kind
 from streampca.engine.runner import Runner
 from streampca.errors import SettingsError, StoreError, count, suggest
+from streampca.fs import paths
+from streampca.fs.system import explained
 from streampca.pipeline.report_rows import Sampling, draw
 from streampca.pipeline.result import describe
 from streampca.report.findings import Findings, Flagged, Milestone, correlation_of

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from streampca.core.factors import Array
-from streampca.core.model import Model, component_names
+from streampca.core.model.model import Model, component_names
 from streampca.data.recipe import Recipe
 from streampca.errors import count, some
 from streampca.store import tables

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from streampca.core.drift import follow
-from streampca.core.model import Model, Options
-from streampca.core.summary import Summary
-from streampca.data import paths
+from streampca.core.model.drift import follow
+from streampca.core.model.model import Model, Options
+from streampca.core.summary.summary import Summary
 from streampca.data.listing import File
 from streampca.errors import GuardError, StoreError
+from streampca.fs import paths
 from streampca.pipeline import versions
 from streampca.pipeline.contents import Batch, Contents, only_counts, positional
 from streampca.pipeline.planning import batches
 from streampca.pipeline.publishing import Draft, next_entry, publish
 from streampca.pipeline.result import NO_FILES
-from streampca.pipeline.settings.loading import load_pipeline
-from streampca.pipeline.settings.sections import Input
+from streampca.settings.loading import load_pipeline
+from streampca.settings.sections import Input
 from streampca.store.log import Commit
 from streampca.store.state import FROM_MEMORY, Member, State
 from streampca.store.store import Snapshot, Store

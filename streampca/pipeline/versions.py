@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
-from streampca.core.drift import follow
-from streampca.data.storage import for_each
+from streampca.core.model.drift import follow
 from streampca.errors import StoreError, StreampcaError
+from streampca.fs.system import for_each
 from streampca.pipeline.result import NO_FILES, Result, describe
 from streampca.store import prune as pruning
 from streampca.store.log import Commit, LostRace, now

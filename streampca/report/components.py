@@ -3,7 +3,7 @@
 import numpy as np
 
 from streampca.core.factors import Array
-from streampca.core.model import component_names
+from streampca.core.model.model import component_names
 from streampca.report import style
 from streampca.report.findings import PLOTTED_COMPONENTS, Findings, Places, largest
 from streampca.report.names import feature_names, text

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streampca.core import diagnostics
-from streampca.core.blocks import Block
 from streampca.core.factors import Array
-from streampca.core.model import Model
-from streampca.core.outliers import Outliers
-from streampca.core.summary import Summary
+from streampca.core.model import diagnostics
+from streampca.core.model.model import Model
+from streampca.core.model.outliers import Outliers
+from streampca.core.summary.blocks import Block
+from streampca.core.summary.summary import Summary
 
 SAMPLE_ROWS = 10_000
 SHOWN_FEATURES = 30  # in tables and heatmaps

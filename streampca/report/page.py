@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streampca import errors
-from streampca.core.choosing import TIE
+from streampca.core.model.choosing import TIE
 from streampca.report import payload, story, style
 from streampca.report.colouring import colouring
 from streampca.report.components import MOST_ARROWS, MOST_BARS

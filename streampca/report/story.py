@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streampca.core.choosing import TIE
+from streampca.core.model.choosing import TIE
 from streampca.errors import count
 from streampca.report.findings import Findings, largest
 from streampca.report.names import shortened

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streampca.core.factors import is_triangle
-from streampca.core.model import Model
-from streampca.core.summary import Summary
+from streampca.core.model.model import Model
+from streampca.core.summary.summary import Summary
 
 GROUP_VALUES = 2**20
 DAMAGE = (ValueError, KeyError, TypeError, OSError, pa.ArrowException)  # what decoding a damaged file raises

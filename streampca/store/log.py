@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from streampca.data import paths
-from streampca.data.storage import FileSystem, explained
 from streampca.errors import StoreError
+from streampca.fs import paths
+from streampca.fs.system import FileSystem, explained
 from streampca.store import codec
 
 FORMAT = 1

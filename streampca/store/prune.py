@@ -5,10 +5,10 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-from streampca.data import paths
-from streampca.data.disk import is_temporary
-from streampca.data.storage import Entry, explained
 from streampca.errors import StoreError
+from streampca.fs import paths
+from streampca.fs.disk import is_temporary
+from streampca.fs.system import Stat, explained
 from streampca.store.log import Commit
 from streampca.store.store import Store
 
@@ -49,7 +49,7 @@ def plan_prune(store: Store, head: Commit, keep: int) -> Pruning:
     return Pruning(list(range(head.oldest, oldest)), sorted(doomed), doomed.total(), total - doomed.total())
 
 
-def _contents(store: Store) -> list[Entry]:
+def _contents(store: Store) -> list[Stat]:
     """Every file, and every version's folder, which a prune that was killed may have left empty."""
     with explained(StoreError, f"list {store.path}"):
         # `latest`, and any link that was to become it, lead to files that are listed anyway.

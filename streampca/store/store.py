@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import BinaryIO, TypeVar
 
-from streampca.core.model import Model
-from streampca.core.summary import Summary, merge
-from streampca.data import paths
-from streampca.data.disk import flush_folders, temporary_beside
-from streampca.data.storage import FileSystem, Storage, explained
+from streampca.core.model.model import Model
+from streampca.core.summary.summary import Summary, merge
 from streampca.errors import SettingsError, StoreError, one_line
+from streampca.fs import paths
+from streampca.fs.disk import flush_folders, temporary_beside
+from streampca.fs.storage import Storage
+from streampca.fs.system import FileSystem, explained
 from streampca.store import codec, state, tables
 from streampca.store.claim import claim, is_claimed
 from streampca.store.log import Commit, Log, Version

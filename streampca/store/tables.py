@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from streampca.core import diagnostics
 from streampca.core.factors import Array
-from streampca.core.model import Model, component_names
+from streampca.core.model import diagnostics
+from streampca.core.model.model import Model, component_names
 from streampca.data.recipe import Recipe
 
 NAMES = ("loadings", "variance", "features", "projection", "contributions")

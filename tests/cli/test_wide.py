@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from streampca.core.krylov import Limits
+from streampca.core.solve.krylov import Limits
 from streampca.engine import costs, products
 from streampca.pipeline.planning import batches
 from tests.oracle import assert_exact, pca, with_spectrum

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from streampca.engine.demand import Demand
+from streampca.engine.memory_estimate import Demand
 from streampca.engine.runner import Pass
 from streampca.errors import DataError
-from streampca.pipeline.settings.config import Config, running
+from streampca.settings.config import Config, running
 from tests.clusters.servers import Cluster, until
 from tests.support import call, components, contents, refuse, spawn, succeed, write
 

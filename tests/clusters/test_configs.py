@@ -11,9 +11,9 @@ import psutil
 import pytest
 import yaml
 
-from streampca.data.secrets import hidden
-from streampca.pipeline.settings.config import running
-from streampca.pipeline.settings.loading import load_config
+from streampca.fs.secrets import hidden
+from streampca.settings.config import running
+from streampca.settings.loading import load_config
 from tests.clusters.servers import until
 from tests.clusters.test_cluster import TINY
 from tests.oracle import B

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streampca.data.fence import fenced
-from streampca.data.storage import Storage, explained
 from streampca.engine import runner as runner_module
 from streampca.engine.runner import Pass
 from streampca.errors import DataError, StoreError
-from streampca.pipeline.settings.config import Config, running
+from streampca.fs.storage import Storage
+from streampca.fs.system import explained
+from streampca.fs.worker_writes import fenced
+from streampca.settings.config import Config, running
 from tests.clusters.servers import Cluster, until
 from tests.clusters.test_cluster import TINY
 from tests.oracle import pca
@@ -27,7 +28,7 @@ def set_trap(client, stage, victim=None, after=0):
         import signal
         import time
 
-        from streampca.engine.cluster_job import _Report
+        from streampca.engine.cluster.job import _Report
 
         advance, blocks = _Report.advance, []
 

@@ -10,12 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import streampca
-from streampca.data.storage import Storage
 from streampca.engine import runner as runner_module
+from streampca.fs.storage import Storage
 from streampca.pipeline import refit
 from streampca.pipeline.planning.request import Request
-from streampca.pipeline.settings.config import Config, running
-from streampca.pipeline.settings.loading import load_pipeline
+from streampca.settings.config import Config, running
+from streampca.settings.loading import load_pipeline
 from tests.clusters.servers import KEY, SECRET, failure
 from tests.oracle import B, assert_exact, pca
 from tests.support import call, components, refuse, succeed

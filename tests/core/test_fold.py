@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from streampca.core.blocks import Block
-from streampca.core.model import Options
-from streampca.core.solving import solve
-from streampca.core.spectrum import TOLERANCE
-from streampca.core.summarising import summarise
-from streampca.core.summary import merge
+from streampca.core.model.model import Options
+from streampca.core.precision import TOLERANCE
+from streampca.core.solve.solving import solve
+from streampca.core.summary.blocks import Block
+from streampca.core.summary.summarising import summarise
+from streampca.core.summary.summary import merge
 from streampca.errors import DataError
 from tests.oracle import B_AXES, B_SCORES, B_VARIANCES, B, assert_exact, awkward, pca
 

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from streampca.core.blocks import Block
-from streampca.core.drift import follow
-from streampca.core.krylov import Limits
-from streampca.core.model import Options
-from streampca.core.moments import merge_moments
-from streampca.core.outliers import Outliers
-from streampca.core.shifted import Product, Shifted
-from streampca.core.solving import solve, solve_by_products
-from streampca.core.summarising import summarise
+from streampca.core.model.drift import follow
+from streampca.core.model.model import Options
+from streampca.core.model.outliers import Outliers
+from streampca.core.solve.krylov import Limits
+from streampca.core.solve.shifted import Product, Shifted
+from streampca.core.solve.solving import solve, solve_by_products
+from streampca.core.summary.blocks import Block
+from streampca.core.summary.moments import merge_moments
+from streampca.core.summary.summarising import summarise
 from streampca.errors import ConvergenceError
 from tests.oracle import assert_exact, awkward, pca, with_spectrum
 

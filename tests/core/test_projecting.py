@@ -5,11 +5,11 @@ import pytest
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from streampca.core.blocks import Block
-from streampca.core.model import Options
-from streampca.core.projecting import within_range
-from streampca.core.solving import solve
-from streampca.core.summarising import summarise
+from streampca.core.model.model import Options
+from streampca.core.model.projecting import within_range
+from streampca.core.solve.solving import solve
+from streampca.core.summary.blocks import Block
+from streampca.core.summary.summarising import summarise
 from streampca.errors import DataError
 
 

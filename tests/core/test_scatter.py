@@ -5,12 +5,14 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from streampca.core import factors, summarising, turning
-from streampca.core.blocks import Block
-from streampca.core.model import Options
-from streampca.core.solving import solve
-from streampca.core.summarising import summarise
-from streampca.core.summary import merge
+from streampca.core import factors
+from streampca.core.model.model import Options
+from streampca.core.solve.solving import solve
+from streampca.core.summary import preconditioner as turning
+from streampca.core.summary import summarising
+from streampca.core.summary.blocks import Block
+from streampca.core.summary.summarising import summarise
+from streampca.core.summary.summary import merge
 from tests.oracle import assert_exact, awkward, pca, with_spectrum
 
 

@@ -15,10 +15,10 @@ from streampca.data.listing import list_inputs
 from streampca.data.prepare import read_blocks
 from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe, Source
-from streampca.data.storage import Storage
 from streampca.engine.budget import LIBRARIES, fit_budget
-from streampca.engine.demand import TASK_SLACK, demand_of
+from streampca.engine.memory_estimate import TASK_SLACK, demand_of
 from streampca.errors import ResourceError
+from streampca.fs.storage import Storage
 from tests.support import refuse, sets, succeed, write
 
 ROOMY = 2**30

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from streampca.errors import SettingsError
-from streampca.pipeline.settings.loading import load_config, load_pipeline
+from streampca.settings.loading import load_config, load_pipeline
 from tests.oracle import B
 from tests.support import ROOT, refuse, succeed, write
 

@@ -10,12 +10,12 @@ import pytest
 from streampca import PCA
 from streampca.data.footers import read_footers
 from streampca.data.listing import list_inputs
-from streampca.data.paths import absolute
 from streampca.data.prepare import read_prepared
 from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe, Source
-from streampca.data.storage import Storage
 from streampca.data.vectors import density
+from streampca.fs.paths import absolute
+from streampca.fs.storage import Storage
 from tests.oracle import pca
 from tests.support import components, refuse, sets, succeed, write
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from streampca.data.disk import Disk
+from streampca.fs.disk import Disk
 from tests.refits.forking import Forker
 from tests.refits.lake import Lake
 

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 from itertools import count
 
 from streampca.cli import main
-from streampca.data.disk import Disk
+from streampca.fs.disk import Disk
 from tests.support import ROOT, Outcome, succeed, write
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from streampca.data.disk import Disk
+from streampca.fs.disk import Disk
 from tests.refits.faults import KINDS, call_failing
 from tests.refits.lake import STORE, Lake, assert_whole, counts, restore
 from tests.support import succeed

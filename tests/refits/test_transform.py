@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streampca.data.disk import Disk
+from streampca.fs.disk import Disk
 from streampca.pipeline.scoring import passes
 from tests.refits.lake import STORE, assert_scores, counts
 from tests.support import components, contents, refuse, succeed, write

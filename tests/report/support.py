@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from streampca.data.paths import absolute
-from streampca.data.storage import Storage
 from streampca.engine.runner import Runner
+from streampca.fs.paths import absolute
+from streampca.fs.storage import Storage
 from streampca.pipeline.reporting import gather
 from streampca.store.store import Store
 from tests.support import succeed

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streampca.core.blocks import Block
-from streampca.core.diagnostics import varimax
-from streampca.core.model import Options
-from streampca.core.outliers import Outliers
-from streampca.core.solving import solve
-from streampca.core.summarising import summarise
+from streampca.core.model.diagnostics import varimax
+from streampca.core.model.model import Options
+from streampca.core.model.outliers import Outliers
+from streampca.core.solve.solving import solve
+from streampca.core.summary.blocks import Block
+from streampca.core.summary.summarising import summarise
 from streampca.errors import SettingsError
 from streampca.report import FIGURES, Findings, Sample, correlation_of, figure
 from streampca.report.findings import Milestone

@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any, TypeVar
 
 from streampca.core.grouping import runs
-from streampca.core.summary import Form
+from streampca.core.summary.summary import Form
 from streampca.data import reader
 from streampca.data.footers import Footer
 from streampca.data.reader import Piece

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from streampca.data import paths
 from streampca.data.footers import Footer, read_footers
 from streampca.data.listing import File, Listing, list_inputs, locate
-from streampca.data.storage import Storage
 from streampca.errors import DataError, count
+from streampca.fs import paths
+from streampca.fs.storage import Storage
 from streampca.pipeline.planning import forgetting, rewrites
 from streampca.pipeline.planning.comparison import Comparison, compare
 from streampca.pipeline.planning.holds import held_folders

@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 
-from streampca.core.summary import Form
-from streampca.data import paths
+from streampca.core.summary.summary import Form
 from streampca.data.listing import File
 from streampca.data.vectors import density
 from streampca.engine.shape import PRODUCT_ROWS
+from streampca.fs import paths
 from streampca.pipeline.planning import batches
 from streampca.pipeline.planning.batches import Chunk
 from streampca.pipeline.planning.survey import Survey

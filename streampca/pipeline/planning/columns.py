@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from streampca.data import choice
 from streampca.data.catalog import Catalog
 from streampca.data.recipe import Recipe
-from streampca.data.storage import Storage
 from streampca.data.types import Kind
 from streampca.errors import some
+from streampca.fs.storage import Storage
 from streampca.pipeline.planning.changes import Changes
 from streampca.pipeline.planning.request import Request
-from streampca.pipeline.settings.sections import Input
+from streampca.settings.sections import Input
 from streampca.store.state import State
 from streampca.store.store import Snapshot
 

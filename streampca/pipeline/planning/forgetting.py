@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from streampca.data import paths
 from streampca.data.listing import File, Listing
-from streampca.data.storage import Storage, explained
 from streampca.errors import DataError
+from streampca.fs import paths
+from streampca.fs.storage import Storage
+from streampca.fs.system import explained
 from streampca.pipeline.planning.places import Places
 from streampca.pipeline.planning.request import Request
 from streampca.store.state import Member

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from streampca.core.drift import Drift
+from streampca.core.model.drift import Drift
 from streampca.errors import GuardError, some
 from streampca.pipeline.planning.changes import Changes
 from streampca.pipeline.planning.request import Request

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Sequence
 
-from streampca.data import paths
 from streampca.data.listing import File, Listing
-from streampca.data.storage import Storage
+from streampca.fs import paths
+from streampca.fs.storage import Storage
 
 ABANDONED = 86_400  # a write that has been idle for this long no longer holds its folder
 

@@ -5,20 +5,20 @@ from collections.abc import Sequence, Set
 from contextlib import closing, suppress
 from typing import Literal, cast
 
-from streampca.core.model import Model
-from streampca.core.solving import solve
-from streampca.core.spectrum import SINGLE_TOLERANCE, TOLERANCE
-from streampca.core.summarising import summarise
-from streampca.core.summary import Form
-from streampca.data import paths
+from streampca.core.model.model import Model
+from streampca.core.precision import SINGLE_TOLERANCE, TOLERANCE
+from streampca.core.solve.solving import solve
+from streampca.core.summary.summarising import summarise
+from streampca.core.summary.summary import Form
 from streampca.data.footers import Footer
 from streampca.data.prepare import read_prepared
 from streampca.data.reader import Piece, Reading
 from streampca.data.recipe import Recipe
-from streampca.data.storage import Storage
 from streampca.engine.shape import Shape
 from streampca.errors import DataError
-from streampca.pipeline.settings.sections import Pipeline
+from streampca.fs import paths
+from streampca.fs.storage import Storage
+from streampca.settings.sections import Pipeline
 
 Method = Form | Literal["krylov"]
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from streampca.data import paths
 from streampca.data.listing import File
+from streampca.fs import paths
 
 
 class Places:

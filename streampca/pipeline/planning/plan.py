@@ -11,7 +11,7 @@ from streampca.data.scores import Layout, is_single
 from streampca.data.vectors import density
 from streampca.engine import costs
 from streampca.engine.budget import Budget
-from streampca.engine.demand import Demand, demand_of, krylov_demand
+from streampca.engine.memory_estimate import Demand, demand_of, krylov_demand
 from streampca.engine.shape import MOST_PASSES, Shape
 from streampca.errors import DataError, count, some
 from streampca.pipeline.planning import batches, chunks, guards

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from streampca.errors import SettingsError
-from streampca.pipeline.settings.sections import Pipeline
+from streampca.settings.sections import Pipeline
 from streampca.store.state import Member
 
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from streampca.data import paths
 from streampca.data.footers import Footer
 from streampca.data.listing import File
 from streampca.errors import count
+from streampca.fs import paths
 from streampca.pipeline.planning.comparison import Comparison
 from streampca.store.state import Member
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from streampca.data import partitions
 from streampca.data.listing import File
 from streampca.errors import SettingsError, suggest
-from streampca.pipeline.settings.sections import Pipeline
+from streampca.settings.sections import Pipeline
 from streampca.store.state import Member
 
 Partition = tuple[str, ...]

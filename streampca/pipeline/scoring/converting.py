@@ -7,7 +7,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from streampca.data import choice, paths, types
+from streampca.data import choice, types
 from streampca.data.catalog import Catalog
 from streampca.data.converters import Converter, Scorer
 from streampca.data.footers import Footer, read_footers
@@ -16,6 +16,7 @@ from streampca.data.recipe import Recipe
 from streampca.data.scores import Layout, ScoreFile, Scoring, stems
 from streampca.engine.runner import Runner
 from streampca.errors import DataError, StoreError, count, some
+from streampca.fs import paths
 from streampca.pipeline.planning.batches import digest
 from streampca.pipeline.result import tally_notes
 from streampca.pipeline.scoring import passes

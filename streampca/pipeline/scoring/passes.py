@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
-from streampca.data import paths
 from streampca.data.footers import Footer
 from streampca.data.reader import Piece, Reading, split
 from streampca.data.scores import ScoreFile, Scoring, write_scores
-from streampca.engine.demand import demand_of
+from streampca.engine.memory_estimate import demand_of
 from streampca.engine.runner import Advance, Pass, Runner
+from streampca.fs import paths
 from streampca.pipeline.planning.batches import CHUNK_VALUES, MOST_FILE_CHUNKS, packed
 
 

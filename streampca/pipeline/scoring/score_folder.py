@@ -13,12 +13,14 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streampca.data import footers, paths
-from streampca.data.disk import flush_folders, is_temporary
+from streampca.data import footers
 from streampca.data.listing import SCORE_NAME, File
 from streampca.data.scores import TALLY_KEY
-from streampca.data.storage import Entry, Storage, explained, for_each
 from streampca.errors import DataError, StoreError, some
+from streampca.fs import paths
+from streampca.fs.disk import flush_folders, is_temporary
+from streampca.fs.storage import Storage
+from streampca.fs.system import Stat, explained, for_each
 from streampca.pipeline.planning.batches import digest
 from streampca.store.claim import refuse_file
 
@@ -57,7 +59,7 @@ class ScoreFolder:
     path: str
     storage: Storage
     outputs: list[Output]
-    leftovers: dict[str, Entry]  # the hidden files of a run that was cut short, by path
+    leftovers: dict[str, Stat]  # the hidden files of a run that was cut short, by path
     is_complete: bool
 
     @classmethod
@@ -141,7 +143,7 @@ class ScoreFolder:
             pass
 
 
-def _list(path: str, storage: Storage) -> tuple[list[Entry], list[Entry]]:
+def _list(path: str, storage: Storage) -> tuple[list[Stat], list[Stat]]:
     """The files that a reader would take for data, and the rest."""
     files, others = [], []
     for entry in sorted(storage.at(path).walk(path, lambda name: not name.startswith("."))):
@@ -157,19 +159,19 @@ def read_metadata(file: File, storage: Storage) -> pq.FileMetaData:
     return pq.read_metadata(pa.BufferReader(footers.read_tail(file, storage, footers.FIRST_GUESS)))
 
 
-def _footer(entry: Entry, storage: Storage) -> pq.FileMetaData:
+def _footer(entry: Stat, storage: Storage) -> pq.FileMetaData:
     with explained(StoreError, f"read {entry.path}"):
         return read_metadata(File.at(entry), storage)
 
 
-def _tally(entry: Entry, storage: Storage) -> Counter[str] | None:
+def _tally(entry: Stat, storage: Storage) -> Counter[str] | None:
     try:
         return Counter(json.loads(_footer(entry, storage).metadata[TALLY_KEY.encode()]))
     except _DAMAGE:
         return None
 
 
-def _describe(entry: Entry, storage: Storage, schemas: dict[bytes, pa.Schema]) -> Output | None:
+def _describe(entry: Stat, storage: Storage, schemas: dict[bytes, pa.Schema]) -> Output | None:
     """Outputs with equal schemas share one of `schemas`."""
     if not (name := SCORE_NAME.fullmatch(paths.name(entry.path))):
         return None

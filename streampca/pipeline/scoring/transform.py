@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from streampca.core.model import component_names
-from streampca.data import choice, footers, paths
+from streampca.core.model.model import component_names
+from streampca.data import choice, footers
 from streampca.data.catalog import Catalog
 from streampca.data.converters import MODEL_KEY, OUTLIER_FIELDS, VECTOR, Reconstructor, Scorer, fingerprint
 from streampca.data.listing import File, list_inputs
 from streampca.data.recipe import Recipe, Source
-from streampca.data.storage import Storage, for_each
 from streampca.data.types import Kind
 from streampca.errors import DataError
+from streampca.fs import paths
+from streampca.fs.storage import Storage
+from streampca.fs.system import for_each
 from streampca.pipeline.scoring.converting import Conversion
 from streampca.pipeline.scoring.score_folder import read_metadata
-from streampca.pipeline.settings.sections import OutlierSettings, Pipeline
+from streampca.settings.sections import OutlierSettings, Pipeline
 from streampca.store.store import Snapshot, Store
 
 

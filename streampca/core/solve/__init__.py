@@ -1,0 +1,1 @@
+"""From a summary, or from products with the rows, to a model."""

@@ -1,0 +1,1 @@
+"""Blocks of rows to summaries, and their exact merge."""

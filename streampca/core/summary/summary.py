@@ -1,0 +1,147 @@
+"""A summary holds all that PCA needs to know about some rows. Summaries merge exactly."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.core.factors import Array, centred_factor, stacked
+from streampca.core.summary.moments import Moments, add_exactly
+
+Form = Literal["gram32", "gram", "tsqr"]  # gram32 is a way to make a Gram matrix: by float32 products
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """Weight, mean and centred scatter of some rows.
+
+    The columns are the features, then an "observed" indicator for each feature in `gaps`. Missing
+    values stand filled with this summary's own mean, and the indicators let a merge move that fill.
+    """
+
+    form: Literal["gram", "tsqr"]
+    matrix: Array  # gram: the centred Gram matrix G. tsqr: a factor F with FᵀF = G, of at most n − 1 rows
+    shift: Array  # the mean is shift + residual, which keeps its digits at any offset
+    residual: Array
+    rows: int = 0
+    weight: float = 0.0
+    squared_weight: float = 0.0
+    gaps: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
+    tally: Counter[str] = field(default_factory=Counter)  # counts that ride along, such as dropped rows
+    single: bool = False  # every value was float32 or float16
+    noise: float = 0.0  # the error of float32 products: its 2-norm, with the features scaled to length 1
+
+    @classmethod
+    def empty(cls, width: int) -> "Summary":
+        return cls("tsqr", np.empty((0, width)), np.zeros(width), np.zeros(width))
+
+    @property
+    def width(self) -> int:
+        return len(self.shift) - len(self.gaps)
+
+    def gram(self) -> Array:
+        return self.matrix if self.form == "gram" else self.matrix.T @ self.matrix
+
+    def moments(self) -> Moments:
+        width, observed = self.width, np.full(self.width, self.weight)
+        observed[self.gaps] *= (self.shift + self.residual)[width:]
+        with np.errstate(over="ignore", invalid="ignore"):
+            scatter = np.diag(self.matrix) if self.form == "gram" else np.einsum("ij,ij->j", self.matrix, self.matrix)
+        counts = self.rows, self.weight, self.squared_weight
+        return Moments(
+            self.shift[:width], self.residual[:width], scatter[:width], observed, *counts, self.tally, self.single
+        )
+
+    def times(self, vectors: Array, mean: Moments | None = None) -> Array:
+        """Rows of vectors times the scatter. With `mean`, it is about that, and gaps are filled with that."""
+        width, summary = self.width, self
+        if mean:
+            offset = (self.shift[:width] - mean.shift) + (self.residual[:width] - mean.residual)
+            summary = _refilled(self, -offset[self.gaps])
+        matrix = summary.matrix[:, :width]
+        product = vectors @ matrix[:width] if self.form == "gram" else (vectors @ matrix.T) @ matrix
+        if mean:
+            offset[self.gaps] *= (self.shift + self.residual)[width:]
+            product += np.outer(self.weight * (vectors @ offset), offset)
+        return product
+
+    def weighted(self, by: float) -> "Summary":
+        """The same rows with every weight multiplied."""
+        if by == 1:
+            return self
+        matrix = self.matrix * (by if self.form == "gram" else np.sqrt(by))
+        return replace(self, matrix=matrix, weight=self.weight * by, squared_weight=self.squared_weight * by**2)
+
+    def __sizeof__(self) -> int:
+        return self.matrix.nbytes + 2 * self.shift.nbytes
+
+
+def merge(summaries: Sequence[Summary]) -> Summary:
+    """The summary of all the rows together. It is a Gram matrix if any part is."""
+    tally: Counter[str] = Counter()
+    for summary in summaries:
+        tally.update(summary.tally)
+    totals: dict[str, Any] = {"rows": sum(summary.rows for summary in summaries), "tally": tally}
+    totals["single"] = all(summary.single for summary in summaries if summary.rows)
+    totals["noise"] = max(summary.noise for summary in summaries)
+    parts = [summary for summary in summaries if summary.weight > 0]
+    if len(parts) < 2:
+        return replace((parts or summaries)[0], **totals)
+
+    gaps = np.array(sorted({gap for part in parts for gap in part.gaps.tolist()}), np.intp)
+    parts = [_with_indicators(part, gaps) for part in parts]
+    weights = np.array([part.weight for part in parts])
+    shifts, residuals = np.stack([p.shift for p in parts]), np.stack([p.residual for p in parts])
+    observed = np.ones_like(shifts)
+    observed[:, gaps] = (shifts + residuals)[:, parts[0].width :]
+
+    # Means are compared as offsets from the best-observed part's shift, so that nothing cancels.
+    evidence = weights[:, None] * observed
+    origin = np.take_along_axis(shifts, evidence.argmax(axis=0)[None], axis=0)[0]
+    offsets = (shifts - origin) + residuals
+    known = evidence.sum(axis=0)
+    mean = (evidence * offsets).sum(axis=0) / np.where(known > 0, known, 1)
+    within = [_refilled(part, (mean - offset)[gaps]) for part, offset in zip(parts, offsets, strict=True)]
+    between = centred_factor(observed * (offsets - mean), weights)
+
+    grams = [part.matrix for part in within if part.form == "gram"]
+    factors = [part.matrix for part in within if part.form == "tsqr"] + [between]
+    matrix = (stack := np.vstack(factors)).T @ stack if grams else stacked(factors)
+    for gram in grams:
+        matrix += gram
+    return Summary(
+        "gram" if grams else "tsqr",
+        matrix,
+        *add_exactly(origin, mean),
+        weight=float(weights.sum()),
+        squared_weight=sum(part.squared_weight for part in parts),
+        gaps=gaps,
+        **totals,
+    )
+
+
+def _with_indicators(part: Summary, gaps: NDArray[np.intp]) -> Summary:
+    """Adds a constant indicator of 1 for each of `gaps` that this part has fully observed."""
+    if len(gaps) == len(part.gaps):
+        return part
+    size = part.width + len(gaps)
+    places = np.concatenate([np.arange(part.width), part.width + np.searchsorted(gaps, part.gaps)])
+    rows = places if part.form == "gram" else np.arange(len(part.matrix))
+    matrix = np.zeros((size if part.form == "gram" else len(rows), size))
+    shift, residual = np.ones(size), np.zeros(size)
+    matrix[np.ix_(rows, places)], shift[places], residual[places] = part.matrix, part.shift, part.residual
+    return replace(part, matrix=matrix, shift=shift, residual=residual, gaps=gaps)
+
+
+def _refilled(part: Summary, change: Array) -> Summary:
+    """The scatter after the fill of each gap moves by `change`: a linear map of the columns."""
+    if not len(part.gaps):
+        return part
+    matrix = part.matrix.copy()
+    matrix[:, part.gaps] -= matrix[:, part.width :] * change
+    if part.form == "gram":
+        matrix[part.gaps] -= matrix[part.width :] * change[:, None]
+    return replace(part, matrix=matrix)

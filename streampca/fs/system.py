@@ -1,0 +1,80 @@
+"""The few operations that streampca needs of a file system."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from streampca.errors import StreampcaError
+from streampca.fs import paths
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CONCURRENT_REQUESTS = 32
+
+
+class Stat(NamedTuple):
+    path: str
+    real: str  # with links resolved
+    size: int
+    stamp: str  # changes whenever the content does: a nanosecond mtime or an ETag
+    modified: float
+    is_folder: bool = False
+    inode: tuple[int, int] | None = None  # only where there are hard links
+
+
+class FileSystem(Protocol):
+    is_local: bool
+
+    def stat(self, path: str, resolve: bool = True) -> Stat | None:
+        """Without `resolve`, which takes a call for each folder of the path, `real` may hold links."""
+
+    def children(self, folder: str) -> list[Stat]:
+        """Nothing if there is no such folder."""
+
+    def walk(self, folder: str, enter: Callable[[str], bool] = ...) -> Iterator[Stat]:
+        """Every file below the folder. A subfolder whose name `enter` refuses is one entry."""
+
+    def open(self, path: str, size: int) -> AbstractContextManager[Any]:
+        """For PyArrow to read."""
+
+    def read(self, path: str, start: int = 0) -> bytes: ...
+
+    def writing(self, path: str) -> AbstractContextManager[Any]:
+        """The file appears whole when the block ends, and not at all after an exception."""
+
+    def create(self, path: str, content: bytes) -> None:
+        """Writes a file only if it is absent, in one atomic step; or raises FileExistsError."""
+
+    def move(self, source: str, target: str) -> None: ...
+
+    def remove(self, targets: Iterable[str]) -> None:
+        """Files or whole folders. One that is already gone is no error."""
+
+    def remove_if_empty(self, folders: Iterable[str]) -> None: ...
+
+
+class Searchable(FileSystem, Protocol):
+    def glob(self, folder: str, pattern: str) -> list[Stat]: ...
+
+
+def for_each(function: Callable[[T], R], items: list[T], path: Callable[[T], str], local_threads: int = 1) -> list[R]:
+    """Maps a small read over files: many at once, if they are remote and so mostly waiting."""
+    threads = CONCURRENT_REQUESTS if any(paths.protocol(path(item)) for item in items) else local_threads
+    if threads == 1:
+        return [function(item) for item in items]
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def explained(kind: type[StreampcaError], attempt: str) -> Iterator[None]:
+    """Turns a failure of the file system into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"Could not {attempt}: {error.strerror or error}.") from error
