@@ -1,4 +1,7 @@
-"""Factors of a scatter matrix: any F with FᵀF = G. They keep the digits that forming G loses."""
+"""Factors of a scatter matrix G: any F with FᵀF = G.
+
+A factor's condition number is the square root of G's, so it keeps small variances that forming G rounds away.
+"""
 
 from collections.abc import Sequence
 
@@ -7,28 +10,32 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
-PANEL_VALUES = 100_000  # a QR of about this many values stays in the core's own cache
-TRIANGLE_WIDTH = 160  # for narrower factors, a plain QR of the stack is quick enough
-TINY_VALUES = 100_000  # below this, importing SciPy would cost more than the QRs of a run
+PANEL_VALUES = 100_000  # a QR of about this many values fits in one CPU core's cache
+TRIANGLE_WIDTH = 160  # for narrower factors, skipping the zeros saves little over a plain QR of the stack
+TINY_VALUES = 100_000  # up to this size NumPy's QR is used, as importing SciPy would cost more than it saves
 
 
 def centred_factor(rows: Array, weights: Array | None) -> Array:
-    """n − 1 rows with the weighted, centred scatter of these n rows, which it overwrites.
+    """Returns an (n − 1, d) factor of the weighted, centred scatter of `rows` (n, d), which it overwrites.
 
-    A reflection turns the first row into the mean, so dropping it centres the rest.
+    A Householder reflection maps the unit vector along √weights to the first axis. The first row then holds the mean,
+    and the others hold the scatter about it.
     """
     if weights is None:
-        share = 1 / np.sqrt(len(rows))
-        rows[1:] -= (share * rows.sum(axis=0) + rows[0]) * (share / (1 + share))
+        weight_root = 1 / np.sqrt(len(rows))
+        rows[1:] -= (weight_root * rows.sum(axis=0) + rows[0]) * (weight_root / (1 + weight_root))
     else:
         rows *= np.sqrt(weights)[:, None]
-        shares = np.sqrt(weights / weights.sum())
-        rows[1:] -= np.outer(shares[1:], (shares @ rows + rows[0]) / (1 + shares[0]))
+        weight_roots = np.sqrt(weights / weights.sum())
+        rows[1:] -= np.outer(weight_roots[1:], (weight_roots @ rows + rows[0]) / (1 + weight_roots[0]))
     return rows[1:]
 
 
 def compress(rows: Array) -> Array:
-    """A factor with the same scatter and no more rows than columns: the R of a QR."""
+    """Reduces an (m, d) factor to an equivalent one of shape (min(m, d), d): for m > d, the R of its QR.
+
+    A tall matrix is factored one panel of rows at a time: sequential TSQR (Demmel, Grigori, Hoemmen and Langou, 2012).
+    """
     length, width = rows.shape
     if length <= width:
         return np.ascontiguousarray(rows)
@@ -47,7 +54,10 @@ def compress(rows: Array) -> Array:
 
 
 def stacked(factors: Sequence[Array]) -> Array:
-    """The factor of all their rows. Where some are triangles, it does no work on their zeros."""
+    """Returns a compressed factor of the sum of the factors' scatter matrices. Each factor is (mᵢ, d).
+
+    Wide ones go through LAPACK's triangular-pentagonal QR, which skips the zeros of those that are triangular.
+    """
     factors = [each for each in factors if len(each)] or factors[:1]
     width = factors[0].shape[1]
     if len(factors) == 1 or width < TRIANGLE_WIDTH or all(len(each) != width for each in factors):
@@ -63,11 +73,15 @@ def stacked(factors: Sequence[Array]) -> Array:
 
 
 def is_triangle(matrix: Array) -> bool:
+    """Whether the matrix is square and upper triangular."""
     return matrix.shape[0] == matrix.shape[1] and not np.tril(matrix, -1).any()
 
 
 def cholesky_factor(gram: Array) -> Array:
-    """A factor of a Gram matrix that may be singular, accurate on each column's own scale."""
+    """Returns a (d, d) factor of a Gram matrix that may be singular, by Cholesky with complete pivoting.
+
+    The diagonal must be positive. It is scaled to 1 first, so that each column is accurate on its own scale.
+    """
     from scipy.linalg.lapack import dpstrf
 
     norms = np.sqrt(np.diag(gram))
@@ -78,14 +92,18 @@ def cholesky_factor(gram: Array) -> Array:
 
 
 def eigen_factor(gram: Array) -> Array:
-    """The same for one that noise may have left indefinite, where Cholesky's small pivots would magnify the noise."""
+    """Like `cholesky_factor`, by an eigendecomposition whose negative eigenvalues are set to 0.
+
+    Float32 products can leave a Gram matrix indefinite, and Cholesky's small pivots would magnify their error.
+    """
     norms = np.sqrt(np.diag(gram))
     values, axes = np.linalg.eigh(gram / norms / norms[:, None])
     return (axes * np.sqrt(np.maximum(values, 0))).T[::-1] * norms
 
 
 def unit_diagonal(matrix: Array, squares: Array) -> Array:
-    gains = np.where(squares > 0, squares, np.inf) ** -0.5
-    scaled = matrix * gains
-    scaled *= gains[:, None]
+    """Returns D⁻¹·matrix·D⁻¹ with D = diag(√squares). Rows and columns whose square is 0 become 0."""
+    inverse_norms = np.where(squares > 0, squares, np.inf) ** -0.5
+    scaled = matrix * inverse_norms
+    scaled *= inverse_norms[:, None]
     return scaled

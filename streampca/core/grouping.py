@@ -1,4 +1,4 @@
-"""Runs of neighbours: small things put together until they are worth handling, and a large one shared out."""
+"""Groups consecutive items into runs of a minimum size, and splits a range into equal runs."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -9,18 +9,19 @@ T = TypeVar("T")
 
 
 def runs(items: Iterable[T], size: Callable[[T], int], least: int, most_items: float = math.inf) -> Iterator[list[T]]:
-    """Neighbours, as soon as their sizes add up to `least`. The last run may fall short."""
+    """Yields consecutive items once their sizes reach `least`, or they number `most_items`. The last may be short."""
     run: list[T] = []
-    held = 0
+    total = 0
     for item in items:
         run.append(item)
-        held += size(item)
-        if held >= least or len(run) >= most_items:
+        total += size(item)
+        if total >= least or len(run) >= most_items:
             yield run
-            run, held = [], 0
+            run, total = [], 0
     if run:
         yield run
 
 
 def even_runs(length: int, parts: int) -> list[range]:
+    """Splits range(length) into `parts` consecutive ranges whose lengths differ by at most 1."""
     return [range(*ends) for ends in pairwise(length * index // parts for index in range(parts + 1))]

@@ -1,6 +1,8 @@
-"""The accuracy that is promised, and the rounding errors that it is weighed against."""
+"""The promised accuracy, and the rounding errors that it is compared with."""
 
 TOLERANCE = 1e-9  # the relative error that a retained variance may have
-SINGLE_TOLERANCE = 1e-6  # where every feature is float32
-EPSILON = 2.0**-53
-GRAM_ERROR = 64 * EPSILON  # per unit of a component's squared reach
+SINGLE_TOLERANCE = 1e-6  # the same where every feature is float32 or float16, which hold about 7 digits at most
+EPSILON = 2.0**-53  # the unit roundoff of float64
+# Forming a Gram matrix G is taken to move the eigenvalue with axis v by up to this times (Σ |vⱼ| √Gⱼⱼ)². The factor 64
+# allows for rounding that accumulates over long sums.
+GRAM_ERROR = 64 * EPSILON

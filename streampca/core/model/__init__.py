@@ -1,1 +1,1 @@
-"""A fitted model, and what it says of rows and features."""
+"""A fitted model: its scores, diagnostics, outlier limits and drift."""

@@ -1,4 +1,4 @@
-"""How a model relates to the one before it: signs that carry over, and how far it moved."""
+"""Compares a model with the one before it: aligns their signs, and measures the drift."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,14 +15,17 @@ from streampca.core.model.model import Model
 class Drift:
     distance: float  # relative Frobenius change of V·Λ·Vᵀ over the retained components
     angle: float  # largest principal angle, in degrees
-    swaps: list[dict[str, str]]  # components whose place in the order changed
+    swaps: list[dict[str, str]]  # components whose position in the order changed
 
 
 def follow(old: Model, old_features: Sequence[str], new: Model, features: Sequence[str]) -> tuple[Model, Drift]:
-    """The new model with the signs of its matches in the old one, and the drift between them."""
-    places = {name: place for place, name in enumerate(dict.fromkeys([*features, *old_features]))}
-    before, after = np.zeros((len(places), old.components)), np.zeros((len(places), new.components))
-    before[[places[name] for name in old_features]] = old.axes
+    """Returns the new model with each component's sign aligned to its match in the old one, and the drift.
+
+    Features are matched by name. One that a model lacks has a loading of 0 there.
+    """
+    positions = {name: position for position, name in enumerate(dict.fromkeys([*features, *old_features]))}
+    before, after = np.zeros((len(positions), old.components)), np.zeros((len(positions), new.components))
+    before[[positions[name] for name in old_features]] = old.axes
     after[: len(features)] = new.axes
     old_variances, variances = old.variances[: old.components], new.variances[: new.components]
 
@@ -34,24 +37,30 @@ def follow(old: Model, old_features: Sequence[str], new: Model, features: Sequen
             if was != now and (old_variances[was] > 0 or variances[now] > 0):
                 swaps.append({"from": f"PC{was + 1}", "to": f"PC{now + 1}"})
 
-    # In a basis of both sets of axes, the difference is small and is formed before it is squared.
+    # In an orthonormal basis of both sets of axes, the difference needs no d × d matrix. It is formed before its
+    # norm is taken, so that a small drift does not cancel, and hypot keeps the squares from overflowing.
     coordinates = compress(np.hstack([before, after]))
     change = coordinates * np.concatenate([-old_variances, variances]) @ coordinates.T
-    distance = float(np.hypot.reduce(change, axis=None) / (np.hypot.reduce(old_variances) or 1))  # squares overflow
+    distance = float(np.hypot.reduce(change, axis=None) / (np.hypot.reduce(old_variances) or 1))
     angle = _largest_angle(before[:, old_variances > 0], after[:, variances > 0])
     return replace(new, axes=new.axes * signs + 0.0), Drift(distance, angle, swaps)
 
 
-def _match(likeness: Array) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    best = likeness.argmax(axis=1)
-    if len(set(best.tolist())) == len(best):  # no contest, so skip a slow import
+def _match(similarity: Array) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Pairs old components (rows) with new ones (columns) for the greatest total similarity: linear assignment."""
+    best = similarity.argmax(axis=1)
+    if len(set(best.tolist())) == len(best):  # the best matches are distinct, so SciPy need not be imported
         return np.arange(len(best)), best
     from scipy.optimize import linear_sum_assignment
 
-    return linear_sum_assignment(likeness, maximize=True)
+    return linear_sum_assignment(similarity, maximize=True)
 
 
 def _largest_angle(first: Array, second: Array) -> float:
+    """The largest principal angle between the spans of two sets of orthonormal columns, in degrees.
+
+    It uses both the sine and the cosine, as either alone loses accuracy at one end of the range.
+    """
     fewer, more = sorted([first, second], key=lambda axes: axes.shape[1])
     if not fewer.size:
         return 0.0

@@ -1,1 +1,1 @@
-"""From a summary, or from products with the rows, to a model."""
+"""Solves for a model, from a summary or from matrix products with the rows."""

@@ -1,4 +1,8 @@
-"""Eigenvalues and axes of a scatter matrix, each as accurate as its form allows."""
+"""Dense eigensolvers for a scatter matrix, each as accurate as the form of its input allows.
+
+A spectrum is graded if it spans so many orders of magnitude that LAPACK's usual solvers lose its small values. Those
+cases go through a factor and a more accurate SVD.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,64 +14,74 @@ from streampca.core.factors import Array, cholesky_factor, compress, eigen_facto
 from streampca.core.precision import EPSILON, GRAM_ERROR
 from streampca.core.solve import lanczos
 
-FACTOR_ERROR = 128 * EPSILON  # per unit of its reach
-GRADED = 1e-5  # LAPACK's usual solvers err by ε × the largest value, which matters below this share of it
-SMALL = 256  # up to this size, care for every component costs next to nothing
-JACOBI_MOST = 1000
-PANEL_VALUES = 2**21
+FACTOR_ERROR = 128 * EPSILON  # the error of a singular value, per unit of its `error_scale`
+GRADED = 1e-5  # LAPACK's usual solvers err by ε × the largest value, which nears the tolerance below this share of it
+SMALL_SIZE = 256  # up to this size, it costs little to make the discarded components accurate too
+MAX_JACOBI_SIZE = 1000  # beyond this, the Jacobi SVD is too slow
+PANEL_VALUES = 2**21  # bounds the scaled copy of a wide factor to 16 MiB at a time
 
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
+    """Eigenvalues and eigenvectors of a scatter matrix."""
+
     values: Array  # descending; 0 beyond the numerical rank
-    axes: Array  # features × components, for the wanted ones at least
-    tail: Array | None = None  # if only the leading values are known: the rest, as in `Model.discarded`
-    passes: int = 0
-    residual: float = 0.0  # the largest ‖Cv − λv‖ / λ
+    axes: Array  # eigenvectors as columns, at least as many as are wanted and within the rank
+    tail: Array | None = None  # if only the leading values were computed: the others, as in `Model.discarded`
+    passes: int = 0  # the number of matrix products, for an iterative solver
+    residual: float = 0.0  # the largest relative residual ‖Cv − λv‖ / λ
 
 
-Wanted = Callable[[Array], int]  # how many of these values the caller will keep
+Wanted = Callable[[Array], int]  # given the eigenvalues, how many components the caller will keep
 
 
 def of_gram(gram: Array, wanted: Wanted, is_noisy: bool) -> Spectrum:
+    """The spectrum of a (d, d) Gram matrix. `is_noisy` says that float32 products may have left it indefinite."""
     values, axes = np.linalg.eigh(gram)
     values, axes = values[::-1], axes[:, ::-1]
     floor = GRAM_ERROR * values[0]
-    if _is_graded(values, len(values) if len(values) <= SMALL else wanted(values)):
-        roots, axes, root_floor = _singular(eigen_factor(gram) if is_noisy else cholesky_factor(gram), wanted)
-        values, floor = roots**2, root_floor**2
-    return _ranked(values, axes, np.maximum(GRAM_ERROR * reach(axes, np.diag(gram)) ** 2, floor))
+    if _is_graded(values, len(values) if len(values) <= SMALL_SIZE else wanted(values)):
+        singular_values, axes, singular_floor = _svd(eigen_factor(gram) if is_noisy else cholesky_factor(gram), wanted)
+        values, floor = singular_values**2, singular_floor**2
+    return _zeroed_below(values, axes, np.maximum(GRAM_ERROR * error_scale(axes, np.diag(gram)) ** 2, floor))
 
 
 def of_factor(factor: Array, wanted: Wanted) -> Spectrum:
-    roots, axes, floor = _singular(factor, wanted)
-    noise = FACTOR_ERROR * reach(axes, np.einsum("ij,ij->j", factor, factor))
-    return _ranked(roots**2, axes, np.maximum(noise, floor) ** 2)
+    """The spectrum of FᵀF, from the SVD of the (m, d) factor F."""
+    singular_values, axes, floor = _svd(factor, wanted)
+    noise = FACTOR_ERROR * error_scale(axes, np.einsum("ij,ij->j", factor, factor))
+    return _zeroed_below(singular_values**2, axes, np.maximum(noise, floor) ** 2)
 
 
-def of_few_rows(factor: Array, gains: Array, wanted: Wanted) -> Spectrum:
-    """Of a wide factor with its columns times `gains`. It works on the short side, and copies nothing large."""
+def of_few_rows(factor: Array, multipliers: Array, wanted: Wanted) -> Spectrum:
+    """The spectrum of an (m, d) factor with m ≪ d, whose columns are multiplied by `multipliers` (d,).
+
+    It solves the m × m problem FFᵀ, and scales one panel of columns at a time to avoid copying the factor.
+    """
     length, step = len(factor), max(2 * len(factor), PANEL_VALUES // len(factor))
 
     def panels() -> Iterator[Array]:
-        return (factor[:, at : at + step] * gains[at : at + step] for at in range(0, len(gains), step))
+        return (factor[:, at : at + step] * multipliers[at : at + step] for at in range(0, len(multipliers), step))
 
-    small = np.zeros((length, length))
-    for panel in [factor] if (gains == 1).all() else panels():
-        small += panel @ panel.T
-    values, sides = np.linalg.eigh(small)
-    values, sides, floor = values[::-1], sides[:, ::-1], GRAM_ERROR * values[-1]
-    if _is_graded(values, length if length <= SMALL else wanted(values)):
-        triangle = reduce(lambda held, panel: compress(np.vstack([held, panel.T])), panels(), small[:0])
-        sides, roots, _ = np.linalg.svd(triangle.T)
-        values, floor = roots**2, (FACTOR_ERROR * roots[0]) ** 2
+    row_gram = np.zeros((length, length))
+    for panel in [factor] if (multipliers == 1).all() else panels():
+        row_gram += panel @ panel.T
+    values, left = np.linalg.eigh(row_gram)
+    values, left, floor = values[::-1], left[:, ::-1], GRAM_ERROR * values[-1]
+    if _is_graded(values, length if length <= SMALL_SIZE else wanted(values)):
+        triangle = reduce(lambda factored, panel: compress(np.vstack([factored, panel.T])), panels(), row_gram[:0])
+        left, singular_values, _ = np.linalg.svd(triangle.T)
+        values, floor = singular_values**2, (FACTOR_ERROR * singular_values[0]) ** 2
     values = np.where(values > floor, values, 0)
-    axes = (sides[:, : min(wanted(values), np.count_nonzero(values))].T @ factor) * gains
+    axes = (left[:, : min(wanted(values), np.count_nonzero(values))].T @ factor) * multipliers
     return Spectrum(values, lanczos.orthonormal(axes, axes[:0]).T)
 
 
-def reach(axes: Array, squared_norms: Array) -> Array:
-    """How long each component would be if nothing cancelled. Rounding errors scale with this."""
+def error_scale(axes: Array, squared_norms: Array) -> Array:
+    """Σⱼ |vⱼ|·‖column j‖ for each axis v in `axes` (d, k), as (k,).
+
+    It is the norm that a component's scores would have if nothing cancelled. Rounding errors are proportional to it.
+    """
     return np.sqrt(squared_norms) @ np.abs(axes)
 
 
@@ -75,28 +89,39 @@ def _is_graded(values: Array, kept: int) -> bool:
     return bool(values[min(kept, len(values)) - 1] < GRADED * values[0])
 
 
-def _ranked(values: Array, axes: Array, floor: Array) -> Spectrum:
-    real = values > floor
-    order = np.argsort(~real, kind="stable")
-    return Spectrum(np.where(real, values, 0)[order], axes[:, order])
+def _zeroed_below(values: Array, axes: Array, floor: Array) -> Spectrum:
+    """Sets the values that do not exceed their rounding `floor` to 0, and moves them and their axes to the end."""
+    is_resolved = values > floor
+    order = np.argsort(~is_resolved, kind="stable")
+    return Spectrum(np.where(is_resolved, values, 0)[order], axes[:, order])
 
 
-def _singular(factor: Array, wanted: Wanted) -> tuple[Array, Array, float]:
-    """Singular values, right vectors, and the size below which the solver cannot tell a value from 0."""
+def _svd(factor: Array, wanted: Wanted) -> tuple[Array, Array, float]:
+    """Returns the singular values, the right vectors as columns, and the level below which a value is rounding.
+
+    Columns are sorted by decreasing norm first, which keeps more digits where their scales differ.
+    """
     order = np.argsort(-np.einsum("ij,ij->j", factor, factor), kind="stable")
-    sorted_axes, roots, _ = np.linalg.svd(factor[:, order].T, full_matrices=False)
+    sorted_axes, singular_values, _ = np.linalg.svd(factor[:, order].T, full_matrices=False)
     axes = np.empty_like(sorted_axes)
     axes[order] = sorted_axes
-    kept = len(roots) if len(roots) <= SMALL else wanted(roots**2)
-    if _is_graded(roots, kept) and len(roots) <= JACOBI_MOST and (accurate := _jacobi(factor)):
+    kept = len(singular_values) if len(singular_values) <= SMALL_SIZE else wanted(singular_values**2)
+    if (
+        _is_graded(singular_values, kept)
+        and len(singular_values) <= MAX_JACOBI_SIZE
+        and (accurate := _jacobi_svd(factor))
+    ):
         return *accurate, 0.0
-    return roots, axes, FACTOR_ERROR * roots[0]
+    return singular_values, axes, FACTOR_ERROR * singular_values[0]
 
 
-def _jacobi(factor: Array) -> tuple[Array, Array] | None:
-    """An SVD whose small values are right however differently the columns are scaled."""
+def _jacobi_svd(factor: Array) -> tuple[Array, Array] | None:
+    """Singular values and right vectors by preconditioned Jacobi SVD (Drmač and Veselić, 2008). None if it fails.
+
+    Small values keep their relative accuracy however differently the columns are scaled.
+    """
     from scipy.linalg.lapack import dgejsv
 
     wide = len(factor) < factor.shape[1]
-    roots, left, right, scaling, _, failed = dgejsv(factor.T if wide else factor, joba=2, jobr=0, jobp=0)
-    return None if failed else (roots * (scaling[0] / scaling[1]), left if wide else right)
+    singular_values, left, right, scaling, _, failed = dgejsv(factor.T if wide else factor, joba=2, jobr=0, jobp=0)
+    return None if failed else (singular_values * (scaling[0] / scaling[1]), left if wide else right)

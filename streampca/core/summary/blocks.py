@@ -1,4 +1,4 @@
-"""A block: some rows as the mathematics takes them, with their weights and what was counted on the way."""
+"""A block: rows of numeric features in memory, with their weights."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,14 +10,14 @@ import numpy as np
 from streampca.core.factors import Array
 from streampca.core.grouping import runs
 
-DENSE_VALUES = 2**21  # of a sparse block, at a time
+DENSE_VALUES = 2**21  # a sparse block is made dense this many values at a time: 16 MiB of float64
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    values: Any  # rows × features, as an array or a CSR matrix; never written to. NaN stands for "the mean"
-    weights: Array | None = None
-    tally: Counter[str] = field(default_factory=Counter)
+    values: Any  # (n, d), an array or a CSR matrix; never written to. NaN marks a value to impute with the mean
+    weights: Array | None = None  # (n,), not negative; None if all are 1
+    tally: Counter[str] = field(default_factory=Counter)  # counts made while reading, such as dropped rows
 
     @classmethod
     def empty(cls, width: int, tally: Counter[str]) -> "Block":
@@ -32,13 +32,15 @@ class Block:
 
     @property
     def each_weight(self) -> Array:
+        """The (n,) weights, with ones for an unweighted block."""
         return np.ones(len(self)) if self.weights is None else self.weights
 
     def weighted(self, by: float) -> "Block":
+        """The same rows with every weight multiplied by `by`."""
         return self if by == 1 else replace(self, weights=by * self.each_weight)
 
     def dense(self, least_rows: int = 1) -> Iterator["Block"]:
-        """Itself, or a sparse block's rows a few at a time."""
+        """Yields the block itself if it is dense, or else dense slices of it. The first slice carries the tally."""
         if not self.is_sparse:
             yield self
             return
@@ -49,6 +51,7 @@ class Block:
 
 
 def joined(blocks: Iterable[Block], least: int) -> Iterator[Block]:
+    """Concatenates consecutive blocks until each has `least` rows. All must be weighted, or none."""
     return map(_concatenate, runs(blocks, lambda block: max(len(block), 1), least))
 
 
@@ -57,13 +60,13 @@ def _concatenate(blocks: list[Block]) -> Block:
         return blocks[0]
     weights = [block.weights for block in blocks if block.weights is not None]
     return Block(
-        _one_matrix([block.values for block in blocks]),
+        _stack_values([block.values for block in blocks]),
         np.concatenate(weights) if weights else None,
         sum((block.tally for block in blocks), Counter()),
     )
 
 
-def _one_matrix(parts: list[Any]) -> Any:
+def _stack_values(parts: list[Any]) -> Any:
     if all(isinstance(part, np.ndarray) for part in parts):
         return np.concatenate(parts)
     from scipy import sparse

@@ -1,4 +1,4 @@
-"""Each feature's own mean and spread: all of a summary but the products between features."""
+"""The mean and variance of each feature: a summary without the products between features."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,13 +12,15 @@ from streampca.core.factors import Array
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    shift: Array  # the mean is shift + residual
+    """Per-feature statistics of some rows. Each array has shape (d,)."""
+
+    shift: Array  # the mean is shift + residual, kept apart so that a large offset costs no digits
     residual: Array
-    scatter: Array  # weighted squares about the mean
-    observed: Array  # the weight of the values that are not missing
+    scatter: Array  # the weighted sum of squares about the mean
+    observed: Array  # the total weight of the values that are not missing
     rows: int = 0
     weight: float = 0.0
-    squared_weight: float = 0.0
+    squared_weight: float = 0.0  # the sum of the squared weights
     tally: Counter[str] = field(default_factory=Counter)
     single: bool = False  # every value was float32 or float16
 
@@ -32,20 +34,21 @@ class Moments:
 
 
 def merge_moments(parts: Sequence[Moments]) -> Moments:
+    """The moments of all the rows together, by the pairwise update of Chan, Golub and LeVeque (1979)."""
     return reduce(_merge_two, parts)
 
 
 def _merge_two(a: Moments, b: Moments) -> Moments:
     observed = a.observed + b.observed
     share = b.observed / np.where(observed > 0, observed, 1)
-    apart = (b.shift - a.shift) + (b.residual - a.residual)
+    difference = (b.shift - a.shift) + (b.residual - a.residual)
     # The mean moves from that of the heavier part, so that nothing cancels.
     from_b = share > 0.5
     step = np.where(from_b, -a.observed, b.observed) / np.where(observed > 0, observed, 1)
-    residual = np.where(from_b, b.residual, a.residual) + step * apart
+    residual = np.where(from_b, b.residual, a.residual) + step * difference
     return Moments(
         *add_exactly(np.where(from_b, b.shift, a.shift), residual),
-        a.scatter + b.scatter + a.observed * share * apart * apart,
+        a.scatter + b.scatter + a.observed * share * difference * difference,
         observed,
         a.rows + b.rows,
         a.weight + b.weight,
@@ -56,7 +59,7 @@ def _merge_two(a: Moments, b: Moments) -> Moments:
 
 
 def add_exactly(a: Array, b: Array) -> tuple[Array, Array]:
-    """The rounded sum, and what rounding left out (Knuth's two-sum)."""
+    """Returns the rounded sum and its rounding error, which add up to a + b exactly (Knuth's TwoSum)."""
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)

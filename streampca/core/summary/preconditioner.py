@@ -1,7 +1,8 @@
-"""A change of columns that loses nothing, and leaves them nearly orthogonal.
+"""A right preconditioner for CholeskyQR: an invertible change of columns that leaves them nearly orthogonal.
 
-It is Gram-Schmidt by panels, with coefficients learnt from one block: each panel of columns loses what the
-earlier ones explain, and is then rotated to its own axes. That takes half the products of rotating all at once.
+It is block Gram–Schmidt with coefficients computed from one block of rows. Each panel of columns has its projection on
+the earlier panels subtracted, and is then rotated to its own principal axes. That takes half the multiplications of
+rotating all the columns at once.
 """
 
 import math
@@ -14,66 +15,73 @@ from streampca.core.factors import Array, unit_diagonal
 from streampca.core.grouping import even_runs
 from streampca.core.precision import EPSILON
 
-PANEL = 128
-NULL_ROUNDINGS = 1000  # a column no longer than this many roundings of the others is taken to hold nothing else
-RIDGE = 8 * EPSILON  # times the width: enough for a Cholesky factor of any Gram matrix with a unit diagonal
+PANEL_COLUMNS = 128  # wide enough for efficient matrix products, narrow enough to skip most of the zero triangle
+NULL_ROUNDINGS = 1000  # a column whose norm is within this many rounding errors of the others' is numerically null
+RIDGE = 8 * EPSILON  # times d, added to a unit diagonal so that any Gram matrix has a Cholesky factor
 
 
 @dataclass(frozen=True, eq=False)
-class Turn:
-    """Rows = turned rows · `back` · diag(`scales`)."""
+class Preconditioner:
+    """Defined by: rows = preconditioned rows · `inverse` · diag(`divisors`)."""
 
-    back: Array  # upper triangular by panels, and orthogonal within each
-    scales: Array  # 0 for a column that was constant, which is left as it is
-    is_null: NDArray[np.bool_]  # turned columns that may hold only rounding; no other depends on them
+    inverse: Array  # (d, d), block upper triangular, with an orthogonal diagonal block for each panel
+    scales: Array  # (d,), the original columns' norms; 0 for a constant column, which is left as it is
+    is_null: NDArray[np.bool_]  # (d,), preconditioned columns that may hold only rounding; no other depends on them
 
     @classmethod
-    def learn(cls, gram: Array, before: "Turn | None") -> "Turn":
-        """From the Gram matrix of rows that `before` has turned. Each round resolves about six more digits."""
+    def from_gram(cls, gram: Array, previous: "Preconditioner | None") -> "Preconditioner":
+        """Computes one from the (d, d) Gram matrix of rows that `previous`, if any, has preconditioned.
+
+        The result replaces `previous`. Each such refinement resolves about six more digits of the condition number. The
+        diagonal is raised so that the factorisation succeeds, as in shifted CholeskyQR (Fukaya et al., 2020).
+        """
         squares, width = np.diag(gram), len(gram)
-        scales = before.scales if before else np.sqrt(squares)
-        floor = rounding(squares[scales > 0] if before else np.ones(1), NULL_ROUNDINGS)
-        unit = unit_diagonal(gram, squares * (scales > 0) * (not before or squares > floor))
+        scales = previous.scales if previous else np.sqrt(squares)
+        floor = rounding_floor(squares[scales > 0] if previous else np.ones(1), NULL_ROUNDINGS)
+        unit = unit_diagonal(gram, squares * (scales > 0) * (not previous or squares > floor))
         np.fill_diagonal(unit, 1 + RIDGE * width)
         factor = np.linalg.cholesky(unit).T
-        if before:
-            factor = (factor * np.sqrt(squares)) @ before.back
-        back, is_null = np.eye(width), np.zeros(width, bool)
+        if previous:
+            factor = (factor * np.sqrt(squares)) @ previous.inverse
+        inverse, is_null = np.eye(width), np.zeros(width, bool)
         for panel in _panels(width):
-            live, later = panel.start + np.flatnonzero(scales[panel]), slice(panel.stop, None)
-            sides, lengths, back[np.ix_(live, live)] = np.linalg.svd(factor[np.ix_(live, live)])
-            is_null[live] = lengths**2 <= floor
-            back[live, later] = (sides / np.where(is_null[live], np.inf, lengths)).T @ factor[live, later]
-        return cls(back, scales, is_null)
+            varying, later = panel.start + np.flatnonzero(scales[panel]), slice(panel.stop, None)
+            left, singular_values, inverse[np.ix_(varying, varying)] = np.linalg.svd(factor[np.ix_(varying, varying)])
+            is_null[varying] = singular_values**2 <= floor
+            inverse[varying, later] = (left / np.where(is_null[varying], np.inf, singular_values)).T @ factor[
+                varying, later
+            ]
+        return cls(inverse, scales, is_null)
 
     @property
-    def units(self) -> Array:
+    def divisors(self) -> Array:
         return np.where(self.scales > 0, self.scales, 1)
 
     def apply(self, rows: Array) -> Array:
-        turned, units = np.empty(rows.shape[::-1]), self.units
-        for panel in _panels(len(units)):
+        """Returns the preconditioned `rows`, (n, d), by block forward substitution."""
+        result, divisors = np.empty(rows.shape[::-1]), self.divisors
+        for panel in _panels(len(divisors)):
             rest = rows.T[panel]
             if panel.start:
-                explained = (self.back[: panel.start, panel] * units[panel]).T @ turned[: panel.start]
+                explained = (self.inverse[: panel.start, panel] * divisors[panel]).T @ result[: panel.start]
                 rest = np.subtract(rest, explained, out=explained)
-            np.matmul(self.back[panel, panel] / units[panel], rest, out=turned[panel])
-        return turned.T
+            np.matmul(self.inverse[panel, panel] / divisors[panel], rest, out=result[panel])
+        return result.T
 
-    def undo(self, triangle: Array) -> Array:
-        """From a triangular factor of the turned rows, one of the rows themselves."""
-        factor, units = np.zeros_like(triangle), self.units
-        for panel in _panels(len(units)):
+    def restore(self, triangle: Array) -> Array:
+        """From a (d, d) triangular factor of the preconditioned rows, returns one of the original rows."""
+        factor, divisors = np.zeros_like(triangle), self.divisors
+        for panel in _panels(len(divisors)):
             onwards = slice(panel.start, None)
-            rows = triangle[panel, onwards] @ self.back[onwards, onwards] * units[onwards]
+            rows = triangle[panel, onwards] @ self.inverse[onwards, onwards] * divisors[onwards]
             factor[panel, onwards] = np.triu(np.linalg.qr(rows[:, : len(rows)]).Q.T @ rows)
         return factor
 
 
-def rounding(squares: Array, roundings: float) -> float:
-    """The square of that many roundings of a usual column."""
+def rounding_floor(squares: Array, roundings: float) -> float:
+    """The squared norm of `roundings` rounding errors in an average column, given the columns' squared norms."""
     return (roundings * EPSILON) ** 2 * float(squares.mean())
 
 
 def _panels(width: int) -> list[slice]:
-    return [slice(run.start, run.stop) for run in even_runs(width, math.ceil(width / PANEL))]
+    return [slice(run.start, run.stop) for run in even_runs(width, math.ceil(width / PANEL_COLUMNS))]

@@ -1,4 +1,10 @@
-"""Three ways to add up the centred products of blocks, from the fastest to the most accurate."""
+"""Accumulators for the scatter matrices of blocks, each about its own mean.
+
+From fastest to most accurate: float32 products, a float64 Gram matrix, and preconditioned CholeskyQR.
+
+A block arrives as `shifted` (n, d), its rows less an estimate of their mean, and `residual` (d,), which is √n times the
+mean of `shifted`. Its scatter is then shiftedᵀ·shifted − residual·residualᵀ.
+"""
 
 from contextlib import suppress
 from typing import Any
@@ -8,34 +14,35 @@ from numpy.typing import NDArray
 
 from streampca.core.factors import Array, stacked, unit_diagonal
 from streampca.core.precision import GRAM_ERROR, TOLERANCE
-from streampca.core.summary.preconditioner import NULL_ROUNDINGS, Turn, rounding
+from streampca.core.summary.preconditioner import NULL_ROUNDINGS, Preconditioner, rounding_floor
 
-PROBE_ROWS = 1024  # a BLAS sums a few hundred rows at a time, and the rounding is in those sums
-BETWEEN_SUMS = 1e-7  # and this much more in adding those up
-UNBIASED = 4e-7  # the most that rounding at random leaves in a column's sum of squares
-LEAST_SHAPE = 1.3  # rows per column, for a block to show axes in which other rows are well-conditioned
-ROUNDS = 3  # of learning a turn
-MARGIN = 16.0  # how far the diagonal of a sum may grow before it is checked again
-USUAL_EIGENVALUE = 0.05  # the least of a turned sum with a unit diagonal
-LEAST_WORK = 1_000_000  # rows × columns², below which a QR is as quick
+PROBE_ROWS = 1024  # enough to show the error, which arises as a BLAS sums a few hundred rows at a time
+ACCUMULATION_ERROR = 1e-7  # allowed on top of the measured error, for adding up those partial sums
+UNBIASED_ERROR = 4e-7  # the most that unbiased float32 rounding leaves in a column's sum of squares, relative to it
+MIN_ASPECT_RATIO = 1.3  # rows per column; a preconditioner from a shorter block does not suit other rows
+MAX_REFINEMENTS = 3  # of a preconditioner; at about six digits each, they cover float64's sixteen
+GROWTH_MARGIN = 16.0  # the diagonal of a sum may grow by this factor before the next check, so that checks are rare
+TYPICAL_MIN_EIGENVALUE = 0.05  # of a preconditioned sum with a unit diagonal; it caps the margin worth trying
+MIN_CHOLESKY_WORK = 1_000_000  # n × d², below which Householder QR is as quick
 
 
-class GramScatter:
-    """A Gram matrix in float64."""
+class GramAccumulator:
+    """Sums the blocks' Gram matrices in float64."""
 
     noise = 0.0
 
     def __init__(self) -> None:
         self.sum: Array | None = None
 
-    def absorb(self, centred: Array, residual: Array) -> bool:
-        """Takes in FᵀF − rrᵀ, or declines."""
-        self._add(_gram(centred, residual))
+    def try_add(self, shifted: Array, residual: Array) -> bool:
+        """Adds a block's scatter. A subclass may return False, which leaves the block to the caller."""
+        self._add(_centred_gram(shifted, residual))
         return True
 
-    def drain(self) -> Array | None:
-        drained, self.sum = self.sum, None
-        return drained
+    def flush(self) -> Array | None:
+        """Returns the (d, d) sum and starts a new one. None if nothing was added."""
+        total, self.sum = self.sum, None
+        return total
 
     def _add(self, gram: NDArray[np.floating]) -> None:
         if self.sum is None:
@@ -44,128 +51,143 @@ class GramScatter:
             self.sum += gram
 
 
-class SingleScatter(GramScatter):
-    """Float32 products, summed in float64. They have no useful error bound, so some rows are multiplied both ways.
+class Float32Accumulator(GramAccumulator):
+    """Multiplies blocks in float32 and sums their Gram matrices in float64.
 
-    Those are the first rows, and the whole of any block whose sums round further one way than any before.
+    Float32 products have no useful a priori error bound, so `noise` is measured by multiplying some rows in both
+    precisions: the first rows, and the whole of any block whose diagonal shows a larger bias than any before.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.bias = UNBIASED  # the most that `noise` allows for
+        self.bias = UNBIASED_ERROR  # the largest error on the diagonal that `noise` accounts for
         self.residuals: list[Array] = []
 
-    def absorb_single(self, shifted: NDArray[np.float32], residual: Array) -> bool:
-        """Declines if float32 has too little range for it, or if the correction would cancel."""
-        gram = _cross(shifted)
+    def try_add_single(self, shifted: NDArray[np.float32], residual: Array) -> bool:
+        """Returns False if the squares leave float32's range, or if subtracting the residual would cancel."""
+        gram = _cross_product(shifted)
         squares = np.diag(gram)
         if not ((squares < 1e35) & (2 * residual**2 <= squares)).all() or shifted[:, squares < 1e-25].any():
             return False
-        if (bias := _bias(shifted, squares)) > self.bias:
-            self.bias = 1.1 * bias
-            self._probe(shifted, gram)
+        if (bias := _diagonal_error(shifted, squares)) > self.bias:
+            self.bias = 1.1 * bias  # with headroom, so that similar blocks are not measured again
+            self._measure_noise(shifted, gram)
         elif not self.noise:
-            self._probe(first := shifted[:PROBE_ROWS], _cross(first))
+            self._measure_noise(first := shifted[:PROBE_ROWS], _cross_product(first))
         self._add(gram)
         self.residuals.append(residual)
         return True
 
-    def drain(self) -> Array | None:
-        if (gram := super().drain()) is not None and self.residuals:
+    def flush(self) -> Array | None:
+        if (gram := super().flush()) is not None and self.residuals:
             residuals, self.residuals = np.array(self.residuals), []
             gram -= residuals.T @ residuals
         return gram
 
-    def _probe(self, rows: NDArray[np.float32], gram: NDArray[np.float32]) -> None:
+    def _measure_noise(self, rows: NDArray[np.float32], gram: NDArray[np.float32]) -> None:
         double = rows.astype(np.float64)
-        exact = _cross(double)
-        self.noise = max(self.noise, BETWEEN_SUMS + _spectral_norm(unit_diagonal(gram - exact, np.diag(exact))))
+        exact = _cross_product(double)
+        self.noise = max(self.noise, ACCUMULATION_ERROR + _spectral_norm(unit_diagonal(gram - exact, np.diag(exact))))
 
 
-class FactorScatter(GramScatter):
-    """A QR factor at the speed of matrix products.
+class CholeskyQRAccumulator(GramAccumulator):
+    """Computes the R of a QR at the speed of matrix products, as the Cholesky factor of a Gram matrix.
 
-    A Gram matrix is as good as a QR where the columns are far from dependent. If they are not, a turn makes
-    them so. The sum is checked, and a block is declined if neither holds.
+    That is as accurate as Householder QR while the columns, scaled to unit norm, are well-conditioned. Ill-conditioned
+    blocks are first multiplied by a preconditioner. The conditioning of the sum is checked, and a block that still
+    fails is left to the caller.
     """
 
-    def __init__(self, may_turn: bool = True) -> None:
+    def __init__(self, may_precondition: bool = True) -> None:
         super().__init__()
-        self.may_turn = may_turn
-        self.turn: Turn | None = None
-        self.vouched: Array | float = -1.0  # the sum stays well-conditioned while its diagonal is at most this
-        self.margin = MARGIN
-        self.factor: Array | None = None  # of the sums that are closed
-        self.failures = self.rest = 0
+        self.may_precondition = may_precondition
+        self.preconditioner: Preconditioner | None = None
+        self.safe_diagonal: Array | float = -1.0  # the sum is well-conditioned while its diagonal is at most this
+        self.margin = GROWTH_MARGIN
+        self.factor: Array | None = None  # of the earlier sums, in the original columns
+        self.failures = 0
+        self.blocks_to_skip = 0
 
-    def absorb(self, centred: Array, residual: Array) -> bool:
-        length, width = centred.shape
-        is_long = length >= LEAST_SHAPE * width and length * width**2 >= LEAST_WORK
-        self.rest -= 1
-        if self.rest >= 0 or (self.sum is None and not is_long):
+    def try_add(self, shifted: Array, residual: Array) -> bool:
+        length, width = shifted.shape
+        is_tall = length >= MIN_ASPECT_RATIO * width and length * width**2 >= MIN_CHOLESKY_WORK
+        self.blocks_to_skip -= 1
+        if self.blocks_to_skip >= 0 or (self.sum is None and not is_tall):
             return False
-        if self._take(gram := self._products(centred, residual)):
+        if self._add_if_well_conditioned(gram := self._preconditioned_gram(shifted, residual)):
             return True
-        if not is_long:
+        if not is_tall:
             return False
-        self._close()
-        if self.turn and self.may_turn:  # the rows have changed, so it is learnt afresh
-            self.turn = None
-            gram = self._products(centred, residual)
+        self._factorise_sum()
+        if self.preconditioner and self.may_precondition:  # it no longer suits the rows, so start afresh
+            self.preconditioner = None
+            gram = self._preconditioned_gram(shifted, residual)
         with suppress(np.linalg.LinAlgError):
-            for _ in range(ROUNDS if self.may_turn and np.isfinite(gram).all() else 0):
-                self.turn, self.margin = Turn.learn(gram, self.turn), MARGIN
-                if self._take(gram := self._products(centred, residual)):
+            for _ in range(MAX_REFINEMENTS if self.may_precondition and np.isfinite(gram).all() else 0):
+                self.preconditioner, self.margin = Preconditioner.from_gram(gram, self.preconditioner), GROWTH_MARGIN
+                if self._add_if_well_conditioned(gram := self._preconditioned_gram(shifted, residual)):
                     return True
-        self.failures, self.rest = self.failures + 1, 2**self.failures - 1
+        # Exponential backoff, so that data which no preconditioner suits wastes little work.
+        self.failures, self.blocks_to_skip = self.failures + 1, 2**self.failures - 1
         return False
 
-    def drain(self) -> Array | None:
-        self._close()
+    def flush(self) -> Array | None:
+        """Returns a (d, d) triangular factor of the sum and starts a new one. None if nothing was added."""
+        self._factorise_sum()
         factor, self.factor = self.factor, None
         return factor
 
-    def _products(self, centred: Array, residual: Array) -> Array:
-        if not self.turn:
-            return _gram(centred, residual)
-        turned = self.turn.apply(centred)
-        return _gram(turned, np.full(len(turned), residual.any() / np.sqrt(len(turned))) @ turned)
+    def _preconditioned_gram(self, shifted: Array, residual: Array) -> Array:
+        if not self.preconditioner:
+            return _centred_gram(shifted, residual)
+        rows = self.preconditioner.apply(shifted)
+        # The residual of the preconditioned rows is summed afresh, unless the block was already centred.
+        return _centred_gram(rows, np.full(len(rows), residual.any() / np.sqrt(len(rows))) @ rows)
 
-    def _take(self, gram: Array) -> bool:
-        """Rows can only lengthen each direction, so one check with a margin serves until the columns outgrow it."""
+    def _add_if_well_conditioned(self, gram: Array) -> bool:
+        """Adds `gram` if the sum, scaled to a unit diagonal, has no eigenvalue too small for the tolerance.
+
+        Adding rows never lowers an eigenvalue. So a check that passes with a margin stays valid until the diagonal has
+        grown by that margin.
+        """
         squares = self._floored(np.diag(gram) + (0 if self.sum is None else np.diag(self.sum)), NULL_ROUNDINGS)
-        if not (squares <= self.vouched).all():
+        if not (squares <= self.safe_diagonal).all():
             total = gram if self.sum is None else gram + self.sum
             least = GRAM_ERROR * len(gram) / TOLERANCE
-            self.margin = max(min(self.margin, USUAL_EIGENVALUE / least), 1)
-            if not _exceeds(total, squares, least * self.margin):
-                if self.margin == 1 or not _exceeds(total, squares, least):
+            self.margin = max(min(self.margin, TYPICAL_MIN_EIGENVALUE / least), 1)
+            if not _eigenvalues_exceed(total, squares, least * self.margin):
+                if self.margin == 1 or not _eigenvalues_exceed(total, squares, least):
                     return False
                 self.margin = 1
-            self.vouched = self.margin * squares
+            self.safe_diagonal = self.margin * squares
         self._add(gram)
         return True
 
     def _floored(self, squares: Array, roundings: float) -> Array:
-        """A direction of no variance holds only its rounding, which need not be independent of another's."""
-        if not self.turn or not self.turn.is_null.any():
+        """Raises the squared norms of null columns, which hold only rounding errors that may be correlated."""
+        if not self.preconditioner or not self.preconditioner.is_null.any():
             return squares
-        return squares + self.turn.is_null * rounding(squares[self.turn.scales > 0], roundings)
+        floor = rounding_floor(squares[self.preconditioner.scales > 0], roundings)
+        return squares + self.preconditioner.is_null * floor
 
-    def _close(self) -> None:
-        self.vouched = -1.0
-        if (gram := super().drain()) is None:
+    def _factorise_sum(self) -> None:
+        """Moves the Gram sum into `factor`, in the original columns, so that the preconditioner may change."""
+        self.safe_diagonal = -1.0
+        if (gram := super().flush()) is None:
             return
         squares = self._floored(np.diag(gram), 0.5) * (np.diag(gram) > 0)
         unit = unit_diagonal(gram, squares)
         np.fill_diagonal(unit, 1)
         factor = np.linalg.cholesky(unit).T * np.sqrt(np.maximum(squares, 0))
-        factor = self.turn.undo(factor) if self.turn else factor
+        factor = self.preconditioner.restore(factor) if self.preconditioner else factor
         self.factor = factor if self.factor is None else stacked([self.factor, factor])
 
 
-def _exceeds(gram: Array, squares: Array, least: float) -> bool:
-    """Whether every eigenvalue is above `least`, with `squares` as the diagonal and then scaled to 1."""
+def _eigenvalues_exceed(gram: Array, squares: Array, least: float) -> bool:
+    """Whether all eigenvalues exceed `least`, once the diagonal is replaced by `squares` and scaled to 1.
+
+    They do exactly if the matrix less `least` × I has a Cholesky factor.
+    """
     unit = unit_diagonal(gram, squares)
     np.fill_diagonal(unit, 1 - least)
     try:
@@ -174,32 +196,38 @@ def _exceeds(gram: Array, squares: Array, least: float) -> bool:
         return False
 
 
-def _cross(rows: NDArray[Any]) -> NDArray[Any]:
-    """NumPy mirrors half of RᵀR down its columns, which is slow where their stride is a multiple of 1 kB."""
+def _cross_product(rows: NDArray[Any]) -> NDArray[Any]:
+    """Returns rowsᵀ·rows, (d, d), in the rows' own precision.
+
+    NumPy computes one triangle and mirrors it column by column. That is slow when the stride is a multiple of 1 kB, so
+    such an output is padded.
+    """
     width = rows.shape[1]
     padded = np.empty((width, width + 16 * (width * rows.itemsize % 1024 == 0)), rows.dtype)
     return np.matmul(rows.T, rows, out=padded[:, :width])
 
 
-def _gram(centred: Array, residual: Array) -> Array:
-    gram = _cross(centred)
-    if (2 * residual**2 > np.diag(gram)).any():  # the shift misled, and correcting would cancel
-        return _cross(centred - residual / np.sqrt(len(centred)))
-    step = max(1, 65_536 // len(gram))
+def _centred_gram(shifted: Array, residual: Array) -> Array:
+    """The (d, d) scatter matrix of one block."""
+    gram = _cross_product(shifted)
+    if (2 * residual**2 > np.diag(gram)).any():  # the shift was far from the mean, so the correction would cancel
+        return _cross_product(shifted - residual / np.sqrt(len(shifted)))
+    step = max(1, 65_536 // len(gram))  # rows of the rank-one update at a time, to keep its temporary small
     for start in range(0, len(gram) * residual.any(), step):
         gram[start : start + step] -= np.outer(residual[start : start + step], residual)
     return gram
 
 
-def _bias(rows: NDArray[np.float32], squares: NDArray[np.float32]) -> float:
-    """The relative error in the float32 `squares` of a few columns: the largest, and a middling one."""
-    watched = np.argsort(squares)[[-1, -2 % len(squares), len(squares) // 2]]
-    exact = np.array([np.square(rows[:, column], dtype=np.float64).sum() for column in watched])
-    return float((np.abs(squares[watched] - exact) / np.where(exact > 0, exact, 1)).max())
+def _diagonal_error(rows: NDArray[np.float32], squares: NDArray[np.float32]) -> float:
+    """The largest relative error in the float32 `squares` of three columns: the two largest and the median."""
+    sampled = np.argsort(squares)[[-1, -2 % len(squares), len(squares) // 2]]
+    exact = np.array([np.square(rows[:, column], dtype=np.float64).sum() for column in sampled])
+    return float((np.abs(squares[sampled] - exact) / np.where(exact > 0, exact, 1)).max())
 
 
 def _spectral_norm(matrix: Array) -> float:
+    """Estimates the 2-norm of a symmetric matrix by power iteration from four random vectors."""
     vectors = np.random.default_rng(0).standard_normal((len(matrix), 4))
     for _ in range(8):
         vectors = matrix @ (vectors / np.maximum(np.linalg.norm(vectors, axis=0), 1e-300))
-    return 1.1 * float(np.linalg.norm(vectors, axis=0).max())  # a few steps fall a little short
+    return 1.1 * float(np.linalg.norm(vectors, axis=0).max())  # a few iterations underestimate the norm

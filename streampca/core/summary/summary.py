@@ -1,4 +1,4 @@
-"""A summary holds all that PCA needs to know about some rows. Summaries merge exactly."""
+"""A summary holds the sufficient statistics of some rows for PCA. Summaries merge exactly."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,28 +11,29 @@ from numpy.typing import NDArray
 from streampca.core.factors import Array, centred_factor, stacked
 from streampca.core.summary.moments import Moments, add_exactly
 
-Form = Literal["gram32", "gram", "tsqr"]  # gram32 is a way to make a Gram matrix: by float32 products
+Form = Literal["gram32", "gram", "tsqr"]  # gram32 makes a Gram matrix from float32 products
 
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """Weight, mean and centred scatter of some rows.
+    """The weight, mean and centred scatter matrix G of some rows.
 
-    The columns are the features, then an "observed" indicator for each feature in `gaps`. Missing
-    values stand filled with this summary's own mean, and the indicators let a merge move that fill.
+    It has c = d + len(gaps) columns: the features, then a 0/1 "observed" indicator for each feature in `gaps`. Missing
+    values are imputed with this summary's own mean. When a merge moves that mean, the indicators let it impute them
+    afresh without the rows.
     """
 
     form: Literal["gram", "tsqr"]
-    matrix: Array  # gram: the centred Gram matrix G. tsqr: a factor F with FᵀF = G, of at most n − 1 rows
-    shift: Array  # the mean is shift + residual, which keeps its digits at any offset
+    matrix: Array  # gram: G itself, (c, c). tsqr: a factor F with FᵀF = G, of c columns and at most n − 1 rows
+    shift: Array  # (c,); the mean is shift + residual, kept apart so that a large offset costs no digits
     residual: Array
     rows: int = 0
     weight: float = 0.0
-    squared_weight: float = 0.0
-    gaps: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
-    tally: Counter[str] = field(default_factory=Counter)  # counts that ride along, such as dropped rows
+    squared_weight: float = 0.0  # the sum of the squared weights
+    gaps: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))  # features with missing values, sorted
+    tally: Counter[str] = field(default_factory=Counter)  # counts made while reading, such as dropped rows
     single: bool = False  # every value was float32 or float16
-    noise: float = 0.0  # the error of float32 products: its 2-norm, with the features scaled to length 1
+    noise: float = 0.0  # the 2-norm of the error that float32 products left in G, scaled to a unit diagonal
 
     @classmethod
     def empty(cls, width: int) -> "Summary":
@@ -40,9 +41,11 @@ class Summary:
 
     @property
     def width(self) -> int:
+        """The number of features d, without the indicators."""
         return len(self.shift) - len(self.gaps)
 
     def gram(self) -> Array:
+        """The (c, c) scatter matrix, whichever the form."""
         return self.matrix if self.form == "gram" else self.matrix.T @ self.matrix
 
     def moments(self) -> Moments:
@@ -56,11 +59,14 @@ class Summary:
         )
 
     def times(self, vectors: Array, mean: Moments | None = None) -> Array:
-        """Rows of vectors times the scatter. With `mean`, it is about that, and gaps are filled with that."""
+        """Returns `vectors` (b, d) times the features' scatter matrix, as (b, d).
+
+        With `mean`, the scatter is about that mean, and missing values are imputed with it.
+        """
         width, summary = self.width, self
         if mean:
             offset = (self.shift[:width] - mean.shift) + (self.residual[:width] - mean.residual)
-            summary = _refilled(self, -offset[self.gaps])
+            summary = _reimputed(self, -offset[self.gaps])
         matrix = summary.matrix[:, :width]
         product = vectors @ matrix[:width] if self.form == "gram" else (vectors @ matrix.T) @ matrix
         if mean:
@@ -69,7 +75,7 @@ class Summary:
         return product
 
     def weighted(self, by: float) -> "Summary":
-        """The same rows with every weight multiplied."""
+        """The summary of the same rows with every weight multiplied by `by`."""
         if by == 1:
             return self
         matrix = self.matrix * (by if self.form == "gram" else np.sqrt(by))
@@ -80,7 +86,10 @@ class Summary:
 
 
 def merge(summaries: Sequence[Summary]) -> Summary:
-    """The summary of all the rows together. It is a Gram matrix if any part is."""
+    """The summary of all the rows together. Its form is "gram" if that of any summary with weight is.
+
+    The scatter is the sum of the scatter within each summary and the scatter between their means.
+    """
     tally: Counter[str] = Counter()
     for summary in summaries:
         tally.update(summary.tally)
@@ -99,12 +108,12 @@ def merge(summaries: Sequence[Summary]) -> Summary:
     observed[:, gaps] = (shifts + residuals)[:, parts[0].width :]
 
     # Means are compared as offsets from the best-observed part's shift, so that nothing cancels.
-    evidence = weights[:, None] * observed
-    origin = np.take_along_axis(shifts, evidence.argmax(axis=0)[None], axis=0)[0]
+    observed_weights = weights[:, None] * observed
+    origin = np.take_along_axis(shifts, observed_weights.argmax(axis=0)[None], axis=0)[0]
     offsets = (shifts - origin) + residuals
-    known = evidence.sum(axis=0)
-    mean = (evidence * offsets).sum(axis=0) / np.where(known > 0, known, 1)
-    within = [_refilled(part, (mean - offset)[gaps]) for part, offset in zip(parts, offsets, strict=True)]
+    total_observed = observed_weights.sum(axis=0)
+    mean = (observed_weights * offsets).sum(axis=0) / np.where(total_observed > 0, total_observed, 1)
+    within = [_reimputed(part, (mean - offset)[gaps]) for part, offset in zip(parts, offsets, strict=True)]
     between = centred_factor(observed * (offsets - mean), weights)
 
     grams = [part.matrix for part in within if part.form == "gram"]
@@ -124,20 +133,23 @@ def merge(summaries: Sequence[Summary]) -> Summary:
 
 
 def _with_indicators(part: Summary, gaps: NDArray[np.intp]) -> Summary:
-    """Adds a constant indicator of 1 for each of `gaps` that this part has fully observed."""
+    """Widens a summary to have an indicator for each of `gaps`. Those that it lacked are constant at 1."""
     if len(gaps) == len(part.gaps):
         return part
     size = part.width + len(gaps)
-    places = np.concatenate([np.arange(part.width), part.width + np.searchsorted(gaps, part.gaps)])
-    rows = places if part.form == "gram" else np.arange(len(part.matrix))
+    columns = np.concatenate([np.arange(part.width), part.width + np.searchsorted(gaps, part.gaps)])
+    rows = columns if part.form == "gram" else np.arange(len(part.matrix))
     matrix = np.zeros((size if part.form == "gram" else len(rows), size))
     shift, residual = np.ones(size), np.zeros(size)
-    matrix[np.ix_(rows, places)], shift[places], residual[places] = part.matrix, part.shift, part.residual
+    matrix[np.ix_(rows, columns)], shift[columns], residual[columns] = part.matrix, part.shift, part.residual
     return replace(part, matrix=matrix, shift=shift, residual=residual, gaps=gaps)
 
 
-def _refilled(part: Summary, change: Array) -> Summary:
-    """The scatter after the fill of each gap moves by `change`: a linear map of the columns."""
+def _reimputed(part: Summary, change: Array) -> Summary:
+    """Adds `change` (len(gaps),) to the value imputed for each feature in `gaps`, in the matrix only.
+
+    The feature gains change × (1 − indicator). After centring, that is a linear map of the columns.
+    """
     if not len(part.gaps):
         return part
     matrix = part.matrix.copy()

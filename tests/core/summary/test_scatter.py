@@ -8,8 +8,7 @@ import pytest
 from streampca.core import factors
 from streampca.core.model.model import Options
 from streampca.core.solve.solving import solve
-from streampca.core.summary import preconditioner as turning
-from streampca.core.summary import summarising
+from streampca.core.summary import preconditioner, summarising
 from streampca.core.summary.blocks import Block
 from streampca.core.summary.summarising import summarise
 from streampca.core.summary.summary import merge
@@ -41,7 +40,7 @@ def troubled(rng, x):
 @pytest.fixture(params=["one panel", "many"])
 def panels(request, monkeypatch):
     if request.param == "many":
-        monkeypatch.setattr(turning, "PANEL", 7)
+        monkeypatch.setattr(preconditioner, "PANEL_COLUMNS", 7)
         monkeypatch.setattr(factors, "TRIANGLE_WIDTH", 1)
 
 
