@@ -3,6 +3,7 @@
 A factor's condition number is the square root of G's, so it keeps small variances that forming G rounds away.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,8 +23,8 @@ def centred_factor(rows: Array, weights: Array | None) -> Array:
     and the others hold the scatter about it.
     """
     if weights is None:
-        weight_root = 1 / np.sqrt(len(rows))
-        rows[1:] -= (weight_root * rows.sum(axis=0) + rows[0]) * (weight_root / (1 + weight_root))
+        weight_root = 1 / math.sqrt(len(rows))
+        rows[1:] -= (np.full(len(rows), weight_root) @ rows + rows[0]) * (weight_root / (1 + weight_root))
     else:
         rows *= np.sqrt(weights)[:, None]
         weight_roots = np.sqrt(weights / weights.sum())
@@ -40,7 +41,7 @@ def compress(rows: Array) -> Array:
     if length <= width:
         return np.ascontiguousarray(rows)
     if rows.size <= TINY_VALUES:
-        return np.asarray(np.linalg.qr(rows, mode="r"))
+        return _upper_triangle(np.linalg.qr(rows, mode="raw")[0].T)
     from scipy.linalg.lapack import dgeqrf  # unlike np.linalg.qr, it releases the GIL
 
     step = max(PANEL_VALUES // width, 10 * width)
@@ -49,8 +50,14 @@ def compress(rows: Array) -> Array:
         panel = rows[start : start + step]
         stack = np.empty((len(factor) + len(panel), width), order="F")
         stack[: len(factor)], stack[len(factor) :] = factor, panel
-        factor = np.triu(dgeqrf(stack, lwork=64 * width, overwrite_a=True)[0][:width])
+        factor = _upper_triangle(dgeqrf(stack, lwork=64 * width, overwrite_a=True)[0])
     return factor
+
+
+def _upper_triangle(packed: Array) -> Array:
+    """The (d, d) R of LAPACK's packed QR of a tall matrix. It has less overhead than `np.triu`."""
+    indices = np.arange(packed.shape[1])
+    return np.where(indices[:, None] <= indices, packed[: len(indices)], 0.0)
 
 
 def stacked(factors: Sequence[Array]) -> Array:
@@ -99,6 +106,11 @@ def eigen_factor(gram: Array) -> Array:
     norms = np.sqrt(np.diag(gram))
     values, axes = np.linalg.eigh(gram / norms / norms[:, None])
     return (axes * np.sqrt(np.maximum(values, 0))).T[::-1] * norms
+
+
+def squared_norms(factor: Array) -> Array:
+    """The (d,) squared norms of the columns, which are the diagonal of FᵀF. An overflow gives infinity silently."""
+    return np.einsum("ij,ij->j", factor, factor)
 
 
 def unit_diagonal(matrix: Array, squares: Array) -> Array:

@@ -1,5 +1,6 @@
 """The eigenproblem that a summary and the options define, and the model that its solution gives."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -25,28 +26,35 @@ class Eigenproblem:
     matrix into a model of all d features.
     """
 
+    @np.errstate(over="ignore", invalid="ignore")  # an overflow is refused below
     def __init__(self, moments: Moments, options: Options) -> None:
         self.moments, self.options, self.divisor = moments, options, _divisor(moments, options)
         self.tolerance = SINGLE_TOLERANCE if moments.single else TOLERANCE
-        with np.errstate(over="ignore", invalid="ignore"):
-            # Without centring, the outer product of this vector with itself is added to the scatter.
-            self.mean_row = None if options.center else np.sqrt(moments.weight) * (moments.shift + moments.residual)
-            self.squares = moments.scatter + (0 if self.mean_row is None else self.mean_row**2)
-            if not np.isfinite(self.squares.sum()):
-                raise DataError("The values are too large: their squares overflow float64. Rescale the input.")
-        self.varying = self.squares > 0
-        self.scales = np.where(self.varying & options.scale, np.sqrt(self.squares / self.divisor), 1.0)
-        self.total = float((self.squares / self.scales**2).sum())
-        self.max_components = min(len(self.scales), max(moments.rows, int(moments.weight) if options.counts else 0))
+        # Without centring, the outer product of this vector with itself is added to the scatter.
+        self.mean_row = None if options.center else np.sqrt(moments.weight) * (moments.shift + moments.residual)
+        squares = moments.scatter if self.mean_row is None else moments.scatter + self.mean_row**2
+        self.diagonal, self.trace = squares, float(squares.sum())  # of the scaled scatter, with all d features
+        if not math.isfinite(self.trace):
+            raise DataError("The values are too large: their squares overflow float64. Rescale the input.")
+        self.varying = squares > 0
+        self.size = int(np.count_nonzero(self.varying))  # the order of the matrix
+        self.spread, self.scales = np.sqrt(squares / self.divisor), np.ones(len(squares))
+        if options.scale:
+            self.scales[self.varying] = self.spread[self.varying]
+            self.diagonal = squares / self.scales**2
+            self.trace = float(self.diagonal.sum())
+        self.max_components = min(len(squares), max(moments.rows, int(moments.weight) if options.counts else 0))
         self.effective_rows = moments.weight if options.counts else moments.weight**2 / moments.squared_weight
 
     def wanted(self, values: Array) -> int:
         """The number of components to keep, given the leading eigenvalues."""
-        features = int(self.varying.sum())
-        values = np.concatenate([values, np.zeros(len(self.scales) - len(values))])
-        return min(
-            choose(self.options.components, values, self.total, features, self.effective_rows), self.max_components
-        )
+        chosen = choose(self.options.components, self._padded(values), self.trace, self.size, self.effective_rows)
+        return min(chosen, self.max_components)
+
+    def _padded(self, values: Array) -> Array:
+        """The eigenvalues, with zeros appended to make d."""
+        missing = len(self.scales) - len(values)
+        return np.concatenate([values, np.zeros(missing)]) if missing else values
 
     def leading(
         self,
@@ -60,10 +68,10 @@ class Eigenproblem:
 
         `single` allows float32 products. `start` (d, m) holds axes near the answer.
         """
-        varying, size = self.varying, int(self.varying.sum())
+        varying, size = self.varying, self.size
         if not size:
             return Spectrum(np.empty(0), np.empty((0, 0)))
-        multipliers = varying / (self.scales * np.sqrt(self.total))  # to a trace of 1
+        multipliers = varying / (self.scales * np.sqrt(self.trace))  # to a trace of 1
         single = single and bool(
             multipliers[varying].min() > 1 / MAX_SINGLE_MULTIPLIER and multipliers.max() < MAX_SINGLE_MULTIPLIER
         )
@@ -81,42 +89,46 @@ class Eigenproblem:
         start = None if start is None else start[varying].T
         found = krylov.leading(scaled, size, self.wanted(np.empty(0)), tolerance, limits, single, start)
         assert found.tail is not None
-        tail = found.tail * [self.total / self.divisor, 1, 1]
-        return replace(found, values=found.values * self.total, tail=tail)
+        tail = found.tail * [self.trace / self.divisor, 1, 1]
+        return replace(found, values=found.values * self.trace, tail=tail)
 
-    def model(self, found: Spectrum) -> Model:
-        moments, varying, width, kept = self.moments, self.varying, len(self.scales), self.wanted(found.values)
-        values, axes = np.zeros(width), np.zeros((width, min(kept, found.axes.shape[1])))
-        values[: len(found.values)], axes[varying] = found.values, found.axes[:, :kept]
-        axes = oriented(_completed(axes, kept, varying))
-
-        # A constant feature's component is exact. Any other variance of 0 may be a small one that was lost to
-        # rounding, so its relative error is taken to be huge.
-        live = min(kept, int(varying.sum()))
-        squares = self.squares / self.scales**2
-        with np.errstate(over="ignore"):
-            inverse = np.divide(1, values[:live], out=np.full(live, 1e200), where=values[:live] > 0)
-            gram_error = GRAM_ERROR * spectrum.error_scale(axes[:, :live], squares) ** 2 * inverse
-            sensitivity = squares @ axes[:, :live] ** 2 * inverse
+    def model(self, found: Spectrum, from_gram: bool = False, noise: float = 0.0) -> Model:
+        """The model for a spectrum. Its `error` follows from the form and the `noise` of the summary, if any."""
+        moments, values = self.moments, self._padded(found.values)
+        kept = self.wanted(values)
+        axes = oriented(_completed(found.axes[:, :kept], kept, self.varying))
+        nonconstant = min(kept, self.size)  # the component of a constant feature is exact
+        gram_error, sensitivity = self._relative_errors(values[:nonconstant], axes[:, :nonconstant])
         is_partial = found.tail is not None and found.tail.any()
         return Model(
             axes=axes,
             variances=values[: kept if is_partial else self.max_components] / self.divisor,
-            total_variance=self.total / self.divisor,
+            total_variance=self.trace / self.divisor,
             shift=moments.shift,
             residual=moments.residual,
             sdev=np.sqrt(moments.scatter / self.divisor),
-            spread=np.sqrt(self.squares / self.divisor),
+            spread=self.spread,
             scales=self.scales,
             effective_rows=self.effective_rows,
             centred=self.options.center,
             whitened=self.options.whiten,
-            gram_error=min(float(gram_error.max(initial=0)), 1.0),
-            sensitivity=min(float(sensitivity.max(initial=0)), 1e16),
-            error=0.0,
+            gram_error=gram_error,
+            sensitivity=sensitivity,
+            error=from_gram * gram_error + noise * sensitivity,
             is_single=moments.single,
             tail=np.zeros(3) if found.tail is None else found.tail,
         )
+
+    @np.errstate(over="ignore", divide="ignore")
+    def _relative_errors(self, values: Array, axes: Array) -> tuple[float, float]:
+        """`Model.gram_error` and `Model.sensitivity` for these eigenpairs, capped where no digit is left.
+
+        An eigenvalue of 0 may be a small one that was lost to rounding, so its relative error is taken to be huge.
+        """
+        inverse = np.where(values > 0, 1 / values, 1e200)
+        gram_errors = GRAM_ERROR * spectrum.error_scale(axes, self.diagonal) ** 2 * inverse
+        sensitivities = self.diagonal @ axes**2 * inverse
+        return min(float(gram_errors.max(initial=0)), 1.0), min(float(sensitivities.max(initial=0)), 1e16)
 
 
 def _divisor(moments: Moments, options: Options) -> float:
@@ -131,13 +143,17 @@ def _divisor(moments: Moments, options: Options) -> float:
     return divisor
 
 
-def _completed(axes: Array, kept: int, varying: NDArray[np.bool_]) -> Array:
-    """Extends orthonormal `axes` to (d, kept) with directions of no variance, those of constant features first."""
-    constant = np.flatnonzero(~varying)[: kept - axes.shape[1]]
-    units = np.zeros((len(axes), len(constant)))
-    units[constant, np.arange(len(constant))] = 1
-    axes = np.hstack([axes, units])
-    if lacking := kept - axes.shape[1]:
-        basis, _ = np.linalg.qr(np.hstack([axes, np.zeros((len(axes), lacking))]))
-        axes = np.hstack([axes, basis[:, -lacking:]])
+def _completed(found: Array, kept: int, varying: NDArray[np.bool_]) -> Array:
+    """From orthonormal axes of the varying features, returns (d, kept) orthonormal axes of all features.
+
+    Those that are lacking are directions of no variance: first the constant features, then any others.
+    """
+    if found.shape == (len(varying), kept):
+        return np.ascontiguousarray(found)
+    axes, filled = np.zeros((len(varying), kept)), found.shape[1]
+    axes[varying, :filled] = found
+    constant = np.flatnonzero(~varying)[: kept - filled]
+    axes[constant, filled + np.arange(len(constant))] = 1
+    if lacking := kept - filled - len(constant):
+        axes[:, -lacking:] = np.linalg.qr(axes).Q[:, -lacking:]
     return axes

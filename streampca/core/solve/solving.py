@@ -22,9 +22,9 @@ FEW_ROWS_VALUES = 200_000  # a wide factor with fewer values is quick enough by 
 
 def solve(summary: Summary, options: Options) -> Model:
     """The PCA of the summarised rows, with an estimate of its own error. Raises DataError for unusable data."""
-    problem, is_gram = Eigenproblem(summary.moments(), options), summary.form == "gram"
-    model = problem.model(_iterative_spectrum(summary, problem) or _dense_spectrum(summary, problem))
-    return replace(model, error=is_gram * model.gram_error + summary.noise * model.sensitivity)
+    problem = Eigenproblem(summary.moments(), options)
+    found = _iterative_spectrum(summary, problem) or _dense_spectrum(summary, problem)
+    return problem.model(found, from_gram=summary.form == "gram", noise=summary.noise)
 
 
 def solve_by_products(
@@ -46,7 +46,7 @@ def is_iterated(size: int, components: Components) -> bool:
 
 def _iterative_spectrum(summary: Summary, problem: Eigenproblem) -> Spectrum | None:
     """The leading eigenpairs, or None if iterating is not worthwhile or does not converge."""
-    size = min(len(summary.matrix), int(problem.varying.sum()))
+    size = min(len(summary.matrix), problem.size)
     if is_iterated(size, problem.options.components):
         with suppress(ConvergenceError):  # the limits stop it at a fraction of the cost of a full decomposition
             limits = krylov.Limits(16, min(size // 3, 300 + 4 * int(problem.options.components)), size // 40)
@@ -56,7 +56,7 @@ def _iterative_spectrum(summary: Summary, problem: Eigenproblem) -> Spectrum | N
 
 def _dense_spectrum(summary: Summary, problem: Eigenproblem) -> Spectrum:
     width, varying, mean_row = summary.width, problem.varying, problem.mean_row
-    if not varying.any():
+    if not problem.size:
         return Spectrum(np.empty(0), np.empty((0, 0)))
     if summary.form == "gram":
         gram = summary.matrix[np.ix_(*[np.flatnonzero(varying)] * 2)]
@@ -65,7 +65,9 @@ def _dense_spectrum(summary: Summary, problem: Eigenproblem) -> Spectrum:
         gram /= problem.scales[varying, None]
         return spectrum.of_gram(gram, problem.wanted, summary.noise > 0)
     factor = summary.matrix[:, :width] if mean_row is None else np.vstack([mean_row, summary.matrix[:, :width]])
-    if varying.sum() > 2 * len(factor) and factor.size > FEW_ROWS_VALUES:
+    if problem.size > 2 * len(factor) and factor.size > FEW_ROWS_VALUES:
         found = spectrum.of_few_rows(factor, 1 / problem.scales, problem.wanted)
         return replace(found, axes=found.axes[varying])
-    return spectrum.of_factor(factor[:, varying] / problem.scales[varying], problem.wanted)
+    if problem.options.scale:
+        factor = factor / problem.scales
+    return spectrum.of_factor(factor if problem.size == width else factor[:, varying], problem.wanted)

@@ -10,7 +10,7 @@ from functools import reduce
 
 import numpy as np
 
-from streampca.core.factors import Array, cholesky_factor, compress, eigen_factor
+from streampca.core.factors import Array, cholesky_factor, compress, eigen_factor, squared_norms
 from streampca.core.precision import EPSILON, GRAM_ERROR
 from streampca.core.solve import lanczos
 
@@ -41,15 +41,17 @@ def of_gram(gram: Array, wanted: Wanted, is_noisy: bool) -> Spectrum:
     values, axes = values[::-1], axes[:, ::-1]
     floor = GRAM_ERROR * values[0]
     if _is_graded(values, len(values) if len(values) <= SMALL_SIZE else wanted(values)):
-        singular_values, axes, singular_floor = _svd(eigen_factor(gram) if is_noisy else cholesky_factor(gram), wanted)
+        factor = eigen_factor(gram) if is_noisy else cholesky_factor(gram)
+        singular_values, axes, singular_floor = _svd(factor, squared_norms(factor), wanted)
         values, floor = singular_values**2, singular_floor**2
     return _zeroed_below(values, axes, np.maximum(GRAM_ERROR * error_scale(axes, np.diag(gram)) ** 2, floor))
 
 
 def of_factor(factor: Array, wanted: Wanted) -> Spectrum:
     """The spectrum of FᵀF, from the SVD of the (m, d) factor F."""
-    singular_values, axes, floor = _svd(factor, wanted)
-    noise = FACTOR_ERROR * error_scale(axes, np.einsum("ij,ij->j", factor, factor))
+    squares = squared_norms(factor)
+    singular_values, axes, floor = _svd(factor, squares, wanted)
+    noise = FACTOR_ERROR * error_scale(axes, squares)
     return _zeroed_below(singular_values**2, axes, np.maximum(noise, floor) ** 2)
 
 
@@ -77,12 +79,12 @@ def of_few_rows(factor: Array, multipliers: Array, wanted: Wanted) -> Spectrum:
     return Spectrum(values, lanczos.orthonormal(axes, axes[:0]).T)
 
 
-def error_scale(axes: Array, squared_norms: Array) -> Array:
-    """Σⱼ |vⱼ|·‖column j‖ for each axis v in `axes` (d, k), as (k,).
+def error_scale(axes: Array, squares: Array) -> Array:
+    """Σⱼ |vⱼ|·‖column j‖ for each axis v in `axes` (d, k), as (k,). `squares` are the columns' squared norms.
 
     It is the norm that a component's scores would have if nothing cancelled. Rounding errors are proportional to it.
     """
-    return np.sqrt(squared_norms) @ np.abs(axes)
+    return np.sqrt(squares) @ np.abs(axes)
 
 
 def _is_graded(values: Array, kept: int) -> bool:
@@ -92,25 +94,24 @@ def _is_graded(values: Array, kept: int) -> bool:
 def _zeroed_below(values: Array, axes: Array, floor: Array) -> Spectrum:
     """Sets the values that do not exceed their rounding `floor` to 0, and moves them and their axes to the end."""
     is_resolved = values > floor
+    if is_resolved.all():
+        return Spectrum(values, axes)
     order = np.argsort(~is_resolved, kind="stable")
     return Spectrum(np.where(is_resolved, values, 0)[order], axes[:, order])
 
 
-def _svd(factor: Array, wanted: Wanted) -> tuple[Array, Array, float]:
+def _svd(factor: Array, squares: Array, wanted: Wanted) -> tuple[Array, Array, float]:
     """Returns the singular values, the right vectors as columns, and the level below which a value is rounding.
 
-    Columns are sorted by decreasing norm first, which keeps more digits where their scales differ.
+    Columns are first sorted by their squared norms `squares`, which keeps more digits where their scales differ.
     """
-    order = np.argsort(-np.einsum("ij,ij->j", factor, factor), kind="stable")
-    sorted_axes, singular_values, _ = np.linalg.svd(factor[:, order].T, full_matrices=False)
+    order = (-squares).argsort(kind="stable")
+    sorted_axes, singular_values, _ = np.linalg.svd(factor.T[order], full_matrices=False)
     axes = np.empty_like(sorted_axes)
     axes[order] = sorted_axes
-    kept = len(singular_values) if len(singular_values) <= SMALL_SIZE else wanted(singular_values**2)
-    if (
-        _is_graded(singular_values, kept)
-        and len(singular_values) <= MAX_JACOBI_SIZE
-        and (accurate := _jacobi_svd(factor))
-    ):
+    size = len(singular_values)
+    kept = size if size <= SMALL_SIZE else wanted(singular_values**2)
+    if _is_graded(singular_values, kept) and size <= MAX_JACOBI_SIZE and (accurate := _jacobi_svd(factor)):
         return *accurate, 0.0
     return singular_values, axes, FACTOR_ERROR * singular_values[0]
 

@@ -7,7 +7,7 @@ cancel. The block's scatter then goes to an accumulator or, if that declines it,
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,20 +23,29 @@ PENDING_BYTES = 16 * 2**20  # block summaries wait until they fill this, as one 
 MAX_PENDING = 32  # or until there are this many, which bounds the overhead of small ones
 
 
+class _Centred(NamedTuple):
+    """The mean of a block, and what remains of its scatter."""
+
+    factor: Array  # (m, d); it has no rows if the accumulator took the scatter
+    shift: Array
+    residual: Array
+
+
 def summarise(blocks: Iterable[Block], width: int, form: Form, block_rows: int = 0) -> Summary:
     """The summary of all the blocks, each (n, `width`). Blocks much shorter than `block_rows` are joined first."""
     accumulator = {"gram32": Float32Accumulator, "gram": GramAccumulator, "tsqr": CholeskyQRAccumulator}[form]()
-    pending = [Summary.empty(width)]
+    merged: list[Summary] = []  # the summary of earlier blocks, once there is one
+    pending: list[Summary] = []
     tall_enough = math.ceil(MIN_ASPECT_RATIO * width) if form == "tsqr" and 2 * width <= block_rows else 0
     dense = (part for each in blocks for part in each.dense(block_rows))
     for block in joined(dense, max(block_rows // 2, tall_enough)):
         pending.append(_summarise_block(block, accumulator))
-        waiting = sum(part.matrix.nbytes for part in pending[1:])
+        waiting = sum(part.matrix.nbytes for part in pending)
         # With fewer rows in all than columns, a merge could not compress the factors, and would only copy them.
-        is_stack = waiting >= PENDING_BYTES and sum(len(part.matrix) for part in pending) < width
+        is_stack = waiting >= PENDING_BYTES and sum(len(part.matrix) for part in merged + pending) < width
         if not is_stack and (waiting >= PENDING_BYTES or len(pending) >= MAX_PENDING):
-            pending = [_flush_into(merge(pending), accumulator)]
-    return _flush_into(merge(pending), accumulator)
+            merged, pending = [_flush_into(merge(merged + pending), accumulator)], []
+    return _flush_into(merge(merged + pending or [Summary.empty(width)]), accumulator)
 
 
 def _flush_into(summary: Summary, accumulator: GramAccumulator) -> Summary:
@@ -52,21 +61,19 @@ def _flush_into(summary: Summary, accumulator: GramAccumulator) -> Summary:
     return replace(summary, form="gram", matrix=accumulated, noise=accumulator.noise)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # the solve refuses what overflowed
 def _summarise_block(block: Block, accumulator: GramAccumulator) -> Summary:
-    values, weights = block.values, block.weights
+    values, weights, rows = block.values, block.weights, len(block)
     if weights is not None and not weights.all():
         values, weights = values[weights > 0], weights[weights > 0]
     if not len(values):
-        summary = Summary.empty(values.shape[1])
-    else:
-        with np.errstate(over="ignore", invalid="ignore"):  # the solve refuses what overflowed
-            found = _summarise_single(values, accumulator) if weights is None and values.dtype == np.float32 else None
-            summary = (
-                found
-                or _summarise_complete(values, weights, accumulator)
-                or _summarise_with_gaps(values, weights, accumulator)
-            )
-    return replace(summary, rows=len(block.values), tally=block.tally)
+        return replace(Summary.empty(values.shape[1]), rows=rows, tally=block.tally)
+    weight, squared_weight = map(float, (rows, rows) if weights is None else (weights.sum(), weights @ weights))
+    centred = _centre_single(values, accumulator) if weights is None and values.dtype == np.float32 else None
+    if centred := centred or _centre_complete(values, weights, weight, accumulator):
+        return Summary("tsqr", *centred, rows, weight, squared_weight, tally=block.tally)
+    summary = _summarise_with_gaps(values, weights, accumulator)
+    return replace(summary, rows=rows, weight=weight, squared_weight=squared_weight, tally=block.tally)
 
 
 def _estimate_mean(values: NDArray[Any]) -> tuple[Array, Array]:
@@ -76,10 +83,10 @@ def _estimate_mean(values: NDArray[Any]) -> tuple[Array, Array]:
     """
     sample = values[:: max(1, len(values) // SAMPLE_ROWS)] if len(values) >= 4 * SAMPLE_ROWS else values[:1]
     offsets = np.subtract(sample, sample[0], dtype=np.float64)
-    return sample[0] + offsets.mean(axis=0), offsets
+    return sample[0] + offsets.sum(axis=0) / len(sample), offsets
 
 
-def _summarise_single(values: NDArray[np.float32], accumulator: GramAccumulator) -> Summary | None:
+def _centre_single(values: NDArray[np.float32], accumulator: GramAccumulator) -> _Centred | None:
     """None if float32 products are not asked for, or do not suit these values."""
     if not isinstance(accumulator, Float32Accumulator) or len(values) < 4 * SAMPLE_ROWS:
         return None
@@ -92,43 +99,50 @@ def _summarise_single(values: NDArray[np.float32], accumulator: GramAccumulator)
     residual = (np.ones(length, np.float32) @ shifted).astype(np.float64) / length
     if not accumulator.try_add_single(shifted, np.sqrt(length) * residual):
         return None
-    counts = length, float(length), float(length)
-    return Summary("tsqr", np.empty((0, len(shift))), shift.astype(np.float64), residual, *counts)
+    return _Centred(np.empty((0, len(shift))), shift.astype(np.float64), residual)
 
 
-def _summarise_complete(values: NDArray[Any], weights: Array | None, accumulator: GramAccumulator) -> Summary | None:
-    """None if the values hold a NaN."""
-    each, (shift, offsets) = np.ones(len(values)) if weights is None else weights, _estimate_mean(values)
-    if np.isnan(offsets).any():
+def _centre_complete(
+    values: NDArray[Any], weights: Array | None, total_weight: float, accumulator: GramAccumulator
+) -> _Centred | None:
+    """None if the values hold a NaN. It would spread to the means, so those are checked in place of every value."""
+    shift, _ = _estimate_mean(values)
+    if _has_nan(shift):
         return None
+    each = np.ones(len(values)) if weights is None else weights
     shifted = np.subtract(values, shift)
-    residual = each @ shifted / each.sum()
-    if np.isnan(residual).any() and np.isnan(values).any():
+    residual = each @ shifted / total_weight
+    if _has_nan(residual) and _has_nan(values):
         return None
     if weights is not None:  # an unweighted sample may lie far from a weighted mean
         shift = shift + residual
-        residual = each @ np.subtract(values, shift, out=shifted) / each.sum()
-    return _summarise_shifted(shifted, shift, residual, weights, accumulator)
+        residual = each @ np.subtract(values, shift, out=shifted) / total_weight
+    return _Centred(_accumulate_or_factor(shifted, residual, weights, accumulator), shift, residual)
 
 
-def _summarise_shifted(
-    shifted: Array, shift: Array, residual: Array, weights: Array | None, accumulator: GramAccumulator
-) -> Summary:
-    """Summarises rows less `shift`, which it may overwrite. The matrix is empty if the accumulator took the scatter."""
+def _has_nan(values: NDArray[Any]) -> bool:
+    return bool(np.count_nonzero(np.isnan(values)))  # it has less overhead than `any`
+
+
+def _accumulate_or_factor(
+    shifted: Array, residual: Array, weights: Array | None, accumulator: GramAccumulator
+) -> Array:
+    """Offers the accumulator the scatter of `shifted` (n, d), whose mean is `residual`.
+
+    Returns a factor of no rows if it accepts. Otherwise it overwrites `shifted`, and returns a factor of the scatter.
+    """
     if weights is None:
-        counts = float(len(shifted)), float(len(shifted))
-        is_added = accumulator.try_add(shifted, np.sqrt(len(shifted)) * residual)
+        is_added = accumulator.try_add(shifted, math.sqrt(len(shifted)) * residual)
     else:
-        counts = float(weights.sum()), float(weights @ weights)
         is_added = accumulator.try_add((shifted - residual) * np.sqrt(weights)[:, None], np.zeros_like(residual))
-    matrix = np.empty((0, len(shift))) if is_added else compress(centred_factor(shifted, weights))
-    return Summary("tsqr", matrix, shift, residual, len(shifted), *counts)
+    return np.empty((0, len(residual))) if is_added else compress(centred_factor(shifted, weights))
 
 
 def _summarise_with_gaps(values: NDArray[Any], weights: Array | None, like: GramAccumulator) -> Summary:
     """Imputes missing values with the block's own observed mean, and summarises indicators beside the features.
 
     The indicators make the block wider than others, so it gets an accumulator of its own, of the same form as `like`.
+    The caller fills in the counts.
     """
     length, width = values.shape
     each, missing = np.ones(length) if weights is None else weights, np.isnan(values)
@@ -148,11 +162,11 @@ def _summarise_with_gaps(values: NDArray[Any], weights: Array | None, like: Gram
     augmented -= mean
     filled.T.put(holes, 0)
 
-    accumulator = (
-        CholeskyQRAccumulator(may_precondition=False) if isinstance(like, CholeskyQRAccumulator) else GramAccumulator()
-    )
+    is_tsqr = isinstance(like, CholeskyQRAccumulator)
+    accumulator = CholeskyQRAccumulator(may_precondition=False) if is_tsqr else GramAccumulator()
     shift, rounding_error = add_exactly(origin, mean)
-    summary = _flush_into(
-        _summarise_shifted(augmented, shift, each @ augmented / each.sum(), weights, accumulator), accumulator
-    )
-    return replace(summary, residual=summary.residual + rounding_error, gaps=gaps)
+    residual = each @ augmented / each.sum()
+    factor = _accumulate_or_factor(augmented, residual, weights, accumulator)
+    # The accumulator holds the indicators too, so it is flushed before they are marked as such.
+    summary = _flush_into(Summary("tsqr", factor, shift, residual + rounding_error), accumulator)
+    return replace(summary, gaps=gaps)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.core.factors import Array, centred_factor, stacked
+from streampca.core.factors import Array, centred_factor, squared_norms, stacked
 from streampca.core.summary.moments import Moments, add_exactly
 
 Form = Literal["gram32", "gram", "tsqr"]  # gram32 makes a Gram matrix from float32 products
@@ -49,10 +49,11 @@ class Summary:
         return self.matrix if self.form == "gram" else self.matrix.T @ self.matrix
 
     def moments(self) -> Moments:
-        width, observed = self.width, np.full(self.width, self.weight)
-        observed[self.gaps] *= (self.shift + self.residual)[width:]
-        with np.errstate(over="ignore", invalid="ignore"):
-            scatter = np.diag(self.matrix) if self.form == "gram" else np.einsum("ij,ij->j", self.matrix, self.matrix)
+        width = self.width
+        observed = np.full(width, self.weight)
+        if len(self.gaps):  # the mean of an indicator is the share of the weight that was observed
+            observed[self.gaps] *= (self.shift + self.residual)[width:]
+        scatter = np.diag(self.matrix) if self.form == "gram" else squared_norms(self.matrix)
         counts = self.rows, self.weight, self.squared_weight
         return Moments(
             self.shift[:width], self.residual[:width], scatter[:width], observed, *counts, self.tally, self.single
@@ -90,13 +91,17 @@ def merge(summaries: Sequence[Summary]) -> Summary:
 
     The scatter is the sum of the scatter within each summary and the scatter between their means.
     """
+    parts = [summary for summary in summaries if summary.weight > 0]
+    counted = [summary for summary in summaries if summary.rows or summary.tally]
+    if len(parts) == 1 and counted == parts and parts[0].rows:  # any others are empty
+        return parts[0]
+
     tally: Counter[str] = Counter()
     for summary in summaries:
         tally.update(summary.tally)
     totals: dict[str, Any] = {"rows": sum(summary.rows for summary in summaries), "tally": tally}
     totals["single"] = all(summary.single for summary in summaries if summary.rows)
     totals["noise"] = max(summary.noise for summary in summaries)
-    parts = [summary for summary in summaries if summary.weight > 0]
     if len(parts) < 2:
         return replace((parts or summaries)[0], **totals)
 

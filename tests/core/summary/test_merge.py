@@ -1,5 +1,6 @@
 """However the rows are split, the merged summaries give the PCA of them all."""
 
+from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
 
@@ -10,6 +11,8 @@ from numpy.testing import assert_allclose
 from streampca.core.model.model import Options
 from streampca.core.precision import TOLERANCE
 from streampca.core.solve.solving import solve
+from streampca.core.summary.blocks import Block
+from streampca.core.summary.summarising import summarise
 from streampca.core.summary.summary import merge
 from tests.core.support import forms, offsets, summary_of
 from tests.oracle import B_AXES, B_SCORES, B_VARIANCES, B, assert_exact, awkward, pca
@@ -100,3 +103,13 @@ def test_row_counts_do_not_overflow():
     both = merge([huge, huge])
     assert both.rows == 6 * 10**9
     assert_allclose(solve(both, Options(2)).variances, [112.5, 12.5], rtol=1e-9)
+
+
+def test_summaries_of_no_weight_add_only_their_counts():
+    summary, empty = summary_of(B), summarise([], 2, "tsqr")
+    weightless = summary_of(B, weights=np.zeros(4))
+    dropped = summarise([Block.empty(2, Counter(dropped=3))], 2, "tsqr")
+    for others, rows, tally in [([empty], 4, {}), ([weightless], 8, {}), ([empty, dropped], 4, {"dropped": 3})]:
+        merged = merge([*others, summary])
+        assert (merged.rows, merged.weight, merged.tally) == (rows, 4, tally)
+        assert merged.matrix.tolist() == summary.matrix.tolist()
