@@ -13,6 +13,14 @@ class DataError(StreampcaError, ValueError):
     """The input cannot give a model or scores as it is."""
 
 
+class TooFewRows(DataError):
+    """More rows would mend it."""
+
+    def __init__(self, message: str, samples: float = 0) -> None:
+        super().__init__(message)
+        self.samples = samples  # the usable rows, each counted as often as it occurs
+
+
 class ConvergenceError(DataError):
     """An iterative method did not reach the promised accuracy."""
 

@@ -102,8 +102,8 @@ def _run(
     full_refresh: bool,
     accept: bool,
 ) -> Any:
+    from streampca.ledger.request import Request
     from streampca.pipeline import refit
-    from streampca.pipeline.planning.request import Request
     from streampca.settings.loading import load_pipeline
 
     pipeline = load_pipeline(source, overrides, assignments)
@@ -172,8 +172,8 @@ def transform(
     \b
       streampca transform model new/ -o scores --version 3
     """
-    from streampca.pipeline.scoring.converting import convert
-    from streampca.pipeline.scoring.transform import scoring
+    from streampca.scoring.converting import convert
+    from streampca.scoring.transform import scoring
 
     snapshot = store_at(store, flags["runner"].storage).open(number)
     return convert(scoring(snapshot, keep or None, layout, outliers), **flags)
@@ -196,8 +196,8 @@ def reconstruct(store: str, number: int | None, **flags: Any) -> Any:
     \b
       streampca reconstruct model model/latest/scores -o denoised
     """
-    from streampca.pipeline.scoring.converting import convert
-    from streampca.pipeline.scoring.transform import reconstruction
+    from streampca.scoring.converting import convert
+    from streampca.scoring.transform import reconstruction
 
     return convert(reconstruction(store_at(store, flags["runner"].storage), number, flags["inputs"]), **flags)
 

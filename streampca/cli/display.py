@@ -11,7 +11,7 @@ from streampca.errors import count, size, some
 
 if TYPE_CHECKING:
     from streampca.pipeline.result import Result
-    from streampca.pipeline.scoring.converting import Transformed
+    from streampca.scoring.converting import Transformed
 
 MOST_COMPONENTS = 20
 MOST_NAMES = 12
@@ -113,7 +113,7 @@ def _plan(found: "Result", plan: dict[str, Any]) -> None:
         "would stop at a guard" if plan["guards"] else "would publish" if plan["publishes"] else "has nothing to do"
     )
     _heading(f"Dry run: a run {outcome} ({_shape(found)})")
-    for name in ("added", "changed", "removed", "read"):
+    for name in ("added", "changed", "removed", "moved", "read"):
         if files := plan[name]:
             _field(name.capitalize(), f"{count(len(files), 'file')}: {some(files, 3)}")
     if plan["publishes"]:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streampca.cli.outcome import fail, print_json
-from streampca.cli.process import start_arrow_without_pandas
 from streampca.cli.progress import showing_progress
 from streampca.errors import SettingsError
 
@@ -42,7 +41,6 @@ def reporting(show: Callable[[Any], None]) -> Callable[[Command], Command]:
         def wrapper(as_json: bool, debug: bool, **arguments: Any) -> None:
             try:
                 _refuse_empty(arguments)
-                start_arrow_without_pandas()
                 _let_dask_log_tracebacks(debug)
                 result = command(**arguments)
             except (Exception, KeyboardInterrupt) as error:
@@ -86,7 +84,7 @@ def computing(command: Command) -> Command:
     def wrapper(
         config: str | None, workers: str | None, memory: str | None, scheduler: str | None, **arguments: Any
     ) -> Any:
-        from streampca.settings.config import running
+        from streampca.engine.running import running
         from streampca.settings.loading import load_config
 
         instead = {"scheduler": scheduler, "cluster": {}} if scheduler else {}

@@ -8,12 +8,10 @@ import sys
 import click
 
 from streampca.cli.outcome import fail
-from streampca.engine import imports
 from streampca.errors import SettingsError
 
 
 def run_process(group: click.Group) -> None:
-    imports.is_allowed = True
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # or its idle threads spin on the cores that tasks need
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or it searches every installed package for them
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -32,11 +30,3 @@ def run_process(group: click.Group) -> None:
         signal.signal(number, signal.SIG_IGN)
     gc.freeze()  # or the interpreter walks every object on its way out
     sys.exit(status)
-
-
-def start_arrow_without_pandas() -> None:
-    """PyArrow looks for pandas at its first array, and only then."""
-    import pyarrow
-
-    with imports.hiding("pandas"):
-        pyarrow.array([0])

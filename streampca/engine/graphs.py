@@ -9,9 +9,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from streampca.core.summary.summary import merge
-from streampca.engine.budget import FAN_IN
-from streampca.engine.runner import Combine
+from streampca.engine.budget import FAN_IN, Combine
 
 Graph = tuple[dict[Any, Any], list[Any]]  # the tasks, and the keys of the results
 
@@ -32,8 +30,8 @@ def build(work: Callable[[Any], Any], items: Sequence[Any], stage: str, combine:
     return dict(total.__dask_graph__()), total.__dask_keys__()
 
 
-def reduced(results: da.Array, combine: Combine = merge) -> da.Array:
-    """Combines an array that has one result, by default a summary, in each block."""
+def reduced(results: da.Array, combine: Combine) -> da.Array:
+    """Combines an array that has one result, such as a summary, in each block."""
     step, meta = partial(_combine, combine), np.empty((), object)
     return da.reduction(
         results, step, step, dtype=object, concatenate=False, split_every=FAN_IN, meta=meta, name="merge"

@@ -3,39 +3,42 @@
 import errno
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
-from streampca.core.summary.summary import merge
-from streampca.data.reader import Reading
-from streampca.engine import imports, machine
+from streampca.engine import machine
 from streampca.engine.blas import BLAS
-from streampca.engine.budget import Budget, fit_budget
+from streampca.engine.budget import Budget, Combine, fit_budget
 from streampca.engine.memory_estimate import Demand
 from streampca.errors import ResourceError, StreampcaError, size
+from streampca.features.reading import Advance, unmetered
 from streampca.fs.storage import Storage
+from streampca.sources.part import Part, Reading
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-Advance = Callable[[int], None]  # a task calls it with the rows of each block; it raises to stop the task
 Progress = Callable[[str, int, int], None]  # stage, rows done, rows in all
-Combine = Callable[[list[Any]], Any]
 
 # Work that one thread finishes in less time than it takes to import Dask.
 QUICK_VALUES = 30_000_000
 QUICK_TASKS = 400
+TASKS_PER_CORE = 4  # so that no core waits long for the last task
+TRIFLING_BYTES = 32 * 2**20  # any machine has this to spare, and asking it takes as long as such a pass
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0  # seconds before a retry
 PASSING_ERRORS = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EBUSY, errno.EAGAIN}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pass(Generic[T, R]):
+    """One reading of some rows: a task for each item."""
+
     stage: str
     work: Callable[[T, Reading, Advance], R]
     items: Sequence[T]
@@ -96,6 +99,8 @@ def default_memory(available: int, used: int) -> int:
 
 
 class Runner:
+    """On this machine's threads."""
+
     def __init__(
         self, storage: Storage, workers: int | None, memory: int | None, progress: Progress | None, retries: int = 0
     ) -> None:
@@ -106,17 +111,41 @@ class Runner:
     def close(self) -> None:
         pass
 
+    @property
+    def cores(self) -> int:
+        return self.workers or machine.cores()
+
+    def reaching(self, parts: Sequence[Part], columns: Sequence[str]) -> "Runner":
+        """The runner that can get at these parts' rows. Only files can be read anywhere."""
+        if not parts or parts[0].file:
+            return self
+        return parts[0].runner(self._local(), columns) if isinstance(parts[0], LazyPart) else self._local()
+
+    def least_tasks(self, are_remote: bool) -> int:
+        """For many small files. On a disk they are read sooner by one thread than Dask is imported."""
+        return TASKS_PER_CORE * self.cores if self.workers or are_remote else 1
+
+    def _local(self) -> "Runner":
+        return self
+
+    def is_trifling(self, demand: Demand) -> bool:
+        """Whether a pass is so small that it needs no budget."""
+        need = demand.per_task + demand.ideal_rows * demand.per_row + demand.shared + demand.afterwards
+        return demand.tasks < 2 and need <= TRIFLING_BYTES and not self.memory and not demand.reading.prefetch
+
     def budget(self, demand: Demand) -> Budget:
         # Later passes reuse what the first has freed, so the interpreter is measured once.
-        used = self._baseline = self._baseline or machine.resident()
-        limit = self.memory or default_memory(machine.memory(), used)
-        return fit_budget(demand, self.workers or machine.cores(), limit, used)
+        self._baseline = self._baseline or machine.resident()
+        if not self.memory:
+            return fit_budget(demand, self.cores, default_memory(machine.memory(), self._baseline), self._baseline)
+        # A limit is on what the run takes, not on the rows that its caller holds.
+        return fit_budget(demand, self.cores, self.memory, max(self._baseline - demand.reading.resident, 0))
 
     def estimate(self, demand: Demand) -> Budget | None:
         """The budget, for a dry run: None where finding it would start a cluster."""
         return self.budget(demand)
 
-    def fold(self, task: Pass[T, R], combine: Combine = merge) -> R:
+    def fold(self, task: Pass[T, R], combine: Combine) -> R:
         """`combine` turns a list of results into one."""
         return self._run(task, combine)[0]
 
@@ -128,31 +157,48 @@ class Runner:
         function()
 
     def _job(self, task: Pass[T, R], budget: Budget, storage: Storage) -> Job:
-        return Job(task.work, budget.reading(storage), self.retries, self.memory)
+        limit = self.memory and self.memory + task.demand.reading.resident
+        return Job(task.work, budget.reading(storage), self.retries, limit)
 
     def _run(self, task: Pass[T, R], combine: Combine | None) -> list[R]:
-        budget = self.budget(task.demand)
+        demand = task.demand
+        if demand.reading.resident and self.is_trifling(demand):
+            return [task.work(item, Reading(self.storage, demand.ideal_rows), unmetered) for item in task.items]
+        budget = self.budget(demand)
         job, meter = self._job(task, budget, self.storage), _Meter(task.stage, task.rows, self.progress)
 
         def work(item: T) -> R:
             return job.run(item, meter)
 
+        def combined(results: Iterable[R]) -> list[R]:
+            return [reduce(lambda total, each: combine([total, each]), results)] if combine else list(results)
+
         with BLAS.limited(budget.threads, task.uses_lapack):
             meter(0)
             if self._is_quick(task):
-                results = map(work, task.items)
-                return [reduce(lambda total, each: combine([total, each]), results)] if combine else list(results)
-            imports.load_dask_arrays()
-            import dask.threaded
-
-            from streampca.engine import graphs
-
+                return combined(map(work, task.items))
             with _pool(budget.workers, meter) as pool:
+                if demand.reading.resident:  # rows in memory are cut into so few tasks that they need no graph
+                    return combined(pool.map(work, task.items))
+                import dask.threaded
+
+                from streampca.engine import graphs
+
                 return list(dask.threaded.get(*graphs.build(work, task.items, task.stage, combine), pool=pool))
 
     def _is_quick(self, task: Pass[T, R]) -> bool:
-        is_small = task.demand.values <= QUICK_VALUES and len(task.items) <= QUICK_TASKS
-        return len(task.items) < 2 or (is_small and not self.workers and not task.demand.prefetch)
+        demand = task.demand
+        is_small = demand.values <= QUICK_VALUES and len(task.items) <= QUICK_TASKS
+        return len(task.items) < 2 or (
+            is_small and not (self.workers or demand.reading.prefetch or demand.reading.resident)
+        )
+
+
+class LazyPart(Part):
+    """A part whose rows only its own scheduler can produce, as a Dask collection's."""
+
+    @abstractmethod
+    def runner(self, local: Runner, columns: Sequence[str]) -> Runner: ...
 
 
 class _Meter:

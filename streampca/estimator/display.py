@@ -2,16 +2,16 @@
 
 from html import escape
 
+from streampca.core.model.model import Model
 from streampca.errors import count, some
-from streampca.estimator.fit import Fit
+from streampca.fit.fit import Fit
 from streampca.pipeline.result import strongest_loadings
 
 SHOWN_COMPONENTS, SHOWN_LOADINGS = 10, 3
 
 
-def html(title: str, fit: Fit) -> str:
-    model, contents = fit.model, fit.contents
-    names, shares, lines = contents.recipe.names, model.ratios, []
+def html(title: str, fit: Fit, model: Model) -> str:
+    names, shares, lines = fit.recipe.names, model.ratios, []
     for index, axis in enumerate(model.axes.T[:SHOWN_COMPONENTS]):
         strongest = strongest_loadings(axis, names, SHOWN_LOADINGS)
         loadings = escape(", ".join(f"{name} {loading:+.2f}" for name, loading in strongest.items()))
@@ -20,11 +20,11 @@ def html(title: str, fit: Fit) -> str:
         lines.append(f'<tr><th>PC{index + 1}</th>{numbers}<td style="text-align:left">{loadings}</td></tr>')
     facts = [
         f"{count(model.components, 'component')} of {count(len(names), 'feature')}, from "
-        f"{count(contents.total.rows, 'row')}, hold {shares[: model.components].sum():.1%} of the variance."
+        f"{count(fit.rows, 'row')}, hold {shares[: model.components].sum():.1%} of the variance."
     ]
-    if dropped := contents.total.tally["dropped"]:
+    if dropped := fit.tally["dropped"]:
         facts.append(f"Dropped for missing values: {count(dropped, 'row')}.")
-    if others := [*contents.labels, *contents.left_out]:
+    if others := [*fit.columns.labels, *fit.columns.left_out]:
         facts.append(f"Not features: {some(others)}.")
     head = "".join(f"<th>{name}</th>" for name in ("", "variance", "share", "cumulative", "strongest loadings"))
     return (

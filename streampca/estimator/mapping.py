@@ -1,55 +1,63 @@
-"""A model's functions of rows, set up for whichever input they are asked of."""
+"""`transform` and its kin: which columns of X they read, and in what they return the result."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from streampca.core.factors import Array
 from streampca.core.model.model import Model, component_names
-from streampca.data import choice
-from streampca.data.catalog import Catalog
-from streampca.data.choice import Wishes
-from streampca.data.recipe import Recipe, Source
-from streampca.estimator.inputs import matched, recipe_for
-from streampca.estimator.source import RowSource, Rowwise
-from streampca.pipeline.contents import Contents, positional
+from streampca.engine.runner import LazyPart, Runner
+from streampca.features import choice
+from streampca.features.catalog import Catalog
+from streampca.features.matching import matched, positional
+from streampca.features.recipe import FeatureColumn, Recipe
+from streampca.fit.fit import Fit
+from streampca.scoring.rowwise import Rowwise, map_rows
+from streampca.sources.part import Part
 
 
-def score_names(model: Model) -> list[str]:
-    return [f"pca{index}" for index in range(model.components)]
+@lru_cache(maxsize=16)
+def score_names(components: int) -> tuple[str, ...]:
+    return tuple(f"pca{index}" for index in range(components))
+
+
+def recipe_for(parts: Sequence[Part], fit: Fit, runner: Runner) -> Recipe:
+    """How to read these parts to apply a model, not to fit it."""
+    return matched(parts, fit.recipe.for_new_rows, fit.columns.has_names, runner.storage)
 
 
 def of_features(
-    source: RowSource,
-    contents: Contents,
-    function: Callable[..., Any],
-    names: list[str],
-    container: str,
-    takes_sparse: bool = False,
+    parts: list[Part], fit: Fit, function: Callable[..., Any], names: Sequence[str], container: str, runner: Runner
 ) -> Any:
-    recipe = recipe_for(source, contents)
-    is_chosen = contents.origin and contents.origin.settings["input"]["keep"] is not None
-    labels = partial(_labels, recipe, contents.wishes, contents.labels if is_chosen else None)
-    return source.map(Rowwise(recipe, function, names, container, labels, takes_sparse))
+    return _mapped(Rowwise(recipe_for(parts, fit, runner), function, names, container), parts, fit, runner)
 
 
-def reconstructed(source: RowSource, model: Model, recipe: Recipe) -> Any:
+def reconstructed(parts: list[Part], model: Model, recipe: Recipe, runner: Runner) -> Any:
     """Scores go by name if they are named as Python or the commands name them, and otherwise by position."""
-    spellings = score_names(model), component_names(model.components)
-    known = source.catalog.entries.keys() if source.has_names else set[str]()
-    names = next((each for each in spellings if known >= set(each)), None)
-    sources = tuple(map(Source, names)) if names else positional(model.components)
-    scores = matched(source, Recipe(sources, missing="drop"), has_names=bool(names))
-    labels = partial(_labels, scores, Wishes(), None)
-    return source.map(Rowwise(scores, partial(_in_own_units, model, recipe), recipe.names, labels=labels))
+    scores, names = positional(model.components, "drop"), None
+    if not parts[0].width:
+        known = Catalog(parts, runner.storage).entries.keys()
+        spellings = score_names(model.components), component_names(model.components)
+        if names := next((each for each in spellings if known >= set(each)), None):
+            scores = Recipe(tuple(map(FeatureColumn, names)), missing="drop")
+    scores = matched(parts, scores, bool(names), runner.storage)
+    return _mapped(Rowwise(scores, partial(_in_own_units, model, recipe), recipe.names), parts, None, runner)
 
 
-def _labels(recipe: Recipe, wishes: Wishes, kept: Sequence[str] | None, catalog: Catalog) -> list[str]:
-    if kept is not None:  # new data need not have every column that the fit kept
-        return [name for name in kept if name in catalog.entries]
-    return choice.choose_labels(catalog, recipe.sources, wishes, None)
+def _mapped(rowwise: Rowwise, parts: list[Part], fit: Fit | None, runner: Runner) -> Any:
+    """The labels of files are chosen by the settings of `fit`, if there is one."""
+    first, recipe = parts[0], rowwise.recipe
+    if not first.file and not isinstance(first, LazyPart):
+        return map_rows(rowwise, first.is_single(recipe.feature_columns), runner, first)
+    from streampca.scoring import lazy
+
+    if not first.file:
+        return lazy.map_collection(rowwise, first)
+    catalog, wishes = Catalog(parts, runner.storage), fit.pipeline.input.wishes if fit else choice.Wishes()
+    kept = fit.columns.labels if fit and fit.pipeline.input.keep is not None else None
+    return lazy.map_files(rowwise, parts, catalog, choice.labels_of_new_rows(catalog, recipe, wishes, kept), runner)
 
 
 def _in_own_units(model: Model, recipe: Recipe, scores: NDArray[Any], gaps: bool, single: bool) -> Array:

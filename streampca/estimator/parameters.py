@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
-from streampca.core.model.model import Options
-from streampca.data.choice import Wishes
-from streampca.data.recipe import Missing
 from streampca.errors import SettingsError
-from streampca.estimator.running import Settings
-from streampca.settings.sections import Pipeline
+from streampca.estimator.inputs import Settings
+from streampca.features.recipe import Missing
+from streampca.settings.sections import Input, ModelSettings, Output, Pipeline, Refit
 
 CHOICES: dict[str, tuple[Any, ...]] = {
     "whiten": (False, True),
@@ -52,17 +51,33 @@ class Parameters:
         self.n_oversamples, self.power_iteration_normalizer = n_oversamples, power_iteration_normalizer
         self.random_state = random_state
 
-    def _options(self, counts: bool) -> Options:
-        """It checks every parameter. scikit-learn's own checking would take a third of a small fit's time."""
+    def _checked(self) -> tuple[Any, ...]:
+        """The model's settings. scikit-learn's own checking would take a third of a small fit's time."""
         for name, choices in CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise WrongParameter(f"`{name}` must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-        if not isinstance(self.config, str | os.PathLike | Mapping | None):
+        if self.config is not None and not isinstance(self.config, str | os.PathLike | Mapping):
             raise WrongParameter("`config` must be the path of a config file, a mapping, or None.")
-        return Options(_components(self.n_components), bool(self.center), bool(self.scale), bool(self.whiten), counts)
+        return _components(self.n_components), bool(self.center), bool(self.scale), bool(self.whiten), self.method
 
-    def _wishes(self, weights: str | None = None) -> Wishes:
-        return Wishes(_names(self.columns), _names(self.exclude) or (), weights=weights)
+    def _first_pipeline(self, counts: str | None) -> Pipeline:
+        """As `streampca fit --no-scores` would have it, but for its paths."""
+        return _pipeline(*self._checked(), _names(self.columns), _names(self.exclude) or (), self.missing, counts)
+
+    def _next_pipeline(self, before: Pipeline, width: int) -> Pipeline:
+        """For more rows. The model takes the parameters as they are now, but the rows so far were read already."""
+        model, source = _model(*self._checked()), before.input
+        now, was = (_names(self.columns), _names(self.exclude) or ()), (_names(source.columns), tuple(source.exclude))
+        if now != was or self.missing != source.missing:
+            raise SettingsError(
+                "`missing`, `columns` and `exclude` cannot change once rows are fitted. Call `fit` again."
+            )
+        if model is before.model:
+            return before
+        stored = parameters_of(before, width)
+        if all(getattr(self, name) == stored[name] for name in ("n_components", "center", "scale", "whiten", "method")):
+            return before
+        return before.model_copy(update={"model": model.model_copy(update={"varimax": before.model.varimax})})
 
 
 def parameters_of(pipeline: Pipeline, width: int) -> dict[str, Any]:
@@ -80,7 +95,7 @@ def parameters_of(pipeline: Pipeline, width: int) -> dict[str, Any]:
 def _components(value: Any) -> Any:
     if value is None or (isinstance(value, str) and value in ("all", "kaiser", "mle")):
         return value or "all"
-    if isinstance(value, Integral) and int(value) > 0:
+    if isinstance(value, int | Integral) and int(value) > 0:
         return int(value)
     if isinstance(value, Real) and 0 < float(value) <= 1:
         return float(value)
@@ -90,5 +105,25 @@ def _components(value: Any) -> Any:
     )
 
 
-def _names(names: Any) -> list[str] | None:
-    return None if names is None else [str(name) for name in ([names] if isinstance(names, str) else names)]
+def _names(names: Any) -> tuple[str, ...] | None:
+    return None if names is None else tuple(map(str, [names] if isinstance(names, str) else names))
+
+
+# Settings are immutable, and building them would take half of a small fit's time.
+@lru_cache(maxsize=64, typed=True)
+def _model(components: Any, center: bool, scale: bool, whiten: bool, method: Any) -> ModelSettings:
+    return ModelSettings.model_construct(
+        components=components, center=center, scale=scale, whiten=whiten, method=method
+    )
+
+
+@lru_cache(maxsize=64, typed=True)
+def _pipeline(*parameters: Any) -> Pipeline:
+    *model, columns, exclude, missing, counts = parameters
+    columns = None if columns is None else list(columns)
+    return Pipeline.model_construct(
+        input=Input.model_construct(path=[], columns=columns, exclude=list(exclude), missing=missing, counts=counts),
+        model=_model(*model),
+        refit=Refit.model_construct(),
+        output=Output.model_construct(path="", scores=False),
+    )

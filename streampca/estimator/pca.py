@@ -1,7 +1,8 @@
 """The estimator."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,26 +12,27 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import estimator_html_repr
 
 from streampca.core.factors import Array
-from streampca.errors import DataError, SettingsError
-from streampca.estimator import display, figures, mapping, storing
-from streampca.estimator.attributes import Fitted
-from streampca.estimator.fit import Fit
-from streampca.estimator.inputs import first_contents, matched, recipe_for, source_of
-from streampca.estimator.likelihood import Gaussian
-from streampca.estimator.parameters import Parameters, parameters_of
-from streampca.estimator.running import Settings
-from streampca.estimator.source import Fold
-from streampca.estimator.storing import Path
-from streampca.pipeline import saving
-from streampca.pipeline.contents import Contents
-from streampca.settings.sections import Pipeline
+from streampca.core.model.likelihood import Gaussian
+from streampca.engine.folding import added_up, fold_blocks
+from streampca.errors import DataError, SettingsError, TooFewRows
+from streampca.estimator import display, mapping, storing
+from streampca.estimator.attributes import Attributes, in_scikit_learns_words
+from streampca.estimator.inputs import Path, Settings, input_of, local_runner, parts_of, runner_for
+from streampca.estimator.parameters import Parameters, WrongParameter, parameters_of
+from streampca.features.prepare import Prepared
+from streampca.fit.survey import survey
+from streampca.held.held import HeldFit
+from streampca.ledger.request import Action, Request
+from streampca.pipeline import figures
+from streampca.settings.sections import Pipeline, Rewrites
+from streampca.sources.part import Part
 
 
-class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
+class PCA(Parameters, Attributes, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
     """Exact principal component analysis of data of any length, in place of scikit-learn's or dask-ml's PCA.
 
-    X may be a Parquet path, folder, glob or URL, or a list of them; a Dask array or dataframe; a NumPy array,
-    memory map or SciPy sparse matrix; a pandas, Polars or Arrow table; or an Arrow batch reader.
+    X may be a file, folder, glob or URL of Parquet or Arrow, or a list of them; a Dask array or dataframe; a NumPy
+    array, memory map or SciPy sparse matrix; a pandas, Polars or Arrow table; or an Arrow batch reader.
 
     Parameters
     ----------
@@ -58,35 +60,42 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fits X alone. `sample_weight` says how many times each row occurs: numbers, or the name of a column."""
-        fit = self._first_fit(X, sample_weight, is_partial=False)
-        fit.model  # noqa: B018  solved now, so that a failure leaves the estimator as it was
-        self._fit = fit
+        held = self._first(X, sample_weight, "run")
+        self._solved(held)
+        self._held = held
         return self
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Adds rows, however few. The result is that of one `fit` on all the rows so far."""
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, rewrites: Rewrites | None = None
+    ) -> Self:
+        """Adds rows, however few. The result is that of one `fit` on all the rows so far.
+
+        `rewrites` says what files hold that may repeat earlier ones: the same rows ("replace"), or others ("add").
+        """
+        if rewrites not in (None, "stop", "replace", "add"):
+            raise WrongParameter(f"`rewrites` must be 'stop', 'replace' or 'add', not {rewrites!r}.")
         if not self.__sklearn_is_fitted__():
-            self._fit = self._first_fit(X, sample_weight, is_partial=True)
+            self._held = self._first(X, sample_weight, "update")
             return self
-        column, weights = _column_or_numbers(sample_weight)
-        fit = self._continued(self._fit.contents)
-        contents, source = fit.contents, source_of(X, self.config)
-        if (column and column != contents.recipe.weights) or (weights is not None and contents.has_relative_weights):
-            held = f"by the column {contents.recipe.weights!r}" if contents.recipe.weights else "by no column"
-            raise SettingsError(f"This model's rows are weighed {held}, and `sample_weight` cannot change that now.")
-        if (recipe := matched(source, contents.recipe, contents.has_names)) is not contents.recipe:
-            fit.contents = contents.named(recipe.sources)
-        fit.add(source, weights, is_partial=True)
-        self._fit = fit
+        (column, weights), before = _column_or_numbers(sample_weight), self._held.latest
+        pipeline, recipe = self._next_pipeline(before.pipeline, before.recipe.width), before.recipe
+        if (column and column != recipe.weights) or (weights is not None and not pipeline.options.counts):
+            weighed = f"by the column {recipe.weights!r}" if recipe.weights else "by no column"
+            raise SettingsError(f"This model's rows are weighed {weighed}, and `sample_weight` cannot change that now.")
+        request = _request(pipeline, "update", input_of(X, weights))
+        request.rewrites = rewrites
+        with runner_for(self.config, has_files=not request.part) as runner:
+            self._held = self._held.added(request, runner)
         return self
 
     def merge(self, other: "PCA") -> Self:
         """A new estimator, with this one's parameters, that equals a fit on the rows of both."""
         if not isinstance(other, PCA):
             raise TypeError(f"Only a streampca.PCA can be merged, not {type(other).__name__}.")
-        merged = copy.copy(self)
-        merged._fit = self._continued(self._state.contents.merged(other._state.contents))
-        merged._fit.seen = other._fit.seen | merged._fit.seen
+        merged, before = copy.copy(self), self._state.latest
+        with runner_for(self.config) as runner:
+            pipeline = self._next_pipeline(before.pipeline, before.recipe.width)
+            merged._held = self._held.merged(other._state, pipeline, runner)
         return merged
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -99,24 +108,29 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
     def transform(self, X: Any) -> Any:
         """The scores. Dask input gives a lazy result of its kind, and a path gives a lazy Dask dataframe."""
         output = vars(self).get("_sklearn_output_config", {}).get("transform") or get_config()["transform_output"]
-        model, source = self._model, source_of(X, self.config)
-        names = mapping.score_names(model)
-        return mapping.of_features(source, self._fit.contents, model.scores, names, output, takes_sparse=True)
+        model, runner = self._model, local_runner(self.config)
+        parts, names = parts_of(X, runner.storage), mapping.score_names(model.components)
+        return mapping.of_features(parts, self._held.latest, model.scores, names, output, runner)
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows that scores stand for, in the features' own units."""
-        model = self._model
-        return mapping.reconstructed(source_of(X, self.config), model, self._fit.contents.recipe)
+        model, runner = self._model, local_runner(self.config)
+        return mapping.reconstructed(parts_of(X, runner.storage), model, self._fit.recipe, runner)
 
     def score_samples(self, X: Any) -> Any:
         """The log-likelihood of each row under probabilistic PCA."""
-        gaussian, source = self._gaussian(), source_of(X, self.config)
-        return mapping.of_features(source, self._fit.contents, gaussian.log_density, ["log_likelihood"], "vector")
+        density, runner = self._gaussian().log_density, local_runner(self.config)
+        return mapping.of_features(
+            parts_of(X, runner.storage), self._fit, density, ["log_likelihood"], "vector", runner
+        )
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`, over the rows that have one."""
-        gaussian, source = self._gaussian(), source_of(X, self.config)
-        total, rows = source.fold(Fold(recipe_for(source, self._fit.contents), gaussian.summed, sum))
+        work, parts = partial(_summed, self._gaussian()), parts_of(X, local_runner(self.config).storage)
+        with runner_for(self.config, has_files=bool(parts[0].file)) as runner:
+            total, rows = fold_blocks(
+                "scoring", parts, mapping.recipe_for(parts, self._fit, runner), work, added_up, runner
+            )
         if not rows:
             raise DataError("X has no usable row to score.")
         return float(total / rows)
@@ -133,11 +147,11 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
         if input_features is not None:
             if hasattr(self, "feature_names_in_") and not np.array_equal(input_features, self.feature_names_in_):
                 # In a pipeline, the step before names every column that it passed on, labels too.
-                if not set(self._fit.contents.recipe.columns) <= set(input_features):
+                if not set(self._fit.recipe.columns) <= set(input_features):
                     raise DataError("input_features is not equal to feature_names_in_.")
             elif len(input_features) != self.n_features_in_:
                 raise DataError(f"input_features should have length equal to the features, {self.n_features_in_}.")
-        return np.array(mapping.score_names(self._model), object)
+        return np.array(mapping.score_names(self._model.components), object)
 
     def set_output(self, *, transform: Literal["default", "pandas", "polars"] | None = None) -> Self:
         """What `transform` returns. Lazy results stay lazy: with "pandas", a Dask array gives a Dask dataframe."""
@@ -153,43 +167,30 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
         `color` and `label` name a column of X, or hold a value for each of its rows.
         """
         self._model  # noqa: B018
-        return figures.figure(self._fit, name, None if X is None else source_of(X, self.config), color, label, options)
+        with runner_for(self.config) as runner:
+            parts = [] if X is None else parts_of(X, runner.storage)
+            return figures.figure(self._fit, name, parts, {"color": color, "label": label}, options, runner)
 
     def save(self, store: Path, *, features: str | Sequence[str] | None = None, accept: bool = False) -> int:
         """Publishes the model as a store's next version, and returns its number. Earlier versions stay.
 
         `features` names the features of a model that was fitted on arrays: a column for each, or one vector
-        column. `accept` saves although the store has gained a version since this model was loaded or saved.
+        column. `accept` passes the guards, one of which stops it if the store has gained a version meanwhile.
         """
-        return storing.save(self._state, storing.store_at(store, self.config), features, accept)
+        runner = local_runner(self.config)
+        return storing.save(self._state, lambda: self._model, storing.store_at(store, runner), features, accept, runner)
 
-    def _first_fit(self, data: Any, sample_weight: Any, is_partial: bool) -> Fit:
-        options = self._options(counts=True)
+    def _first(self, data: Any, sample_weight: Any, action: Action) -> HeldFit:
         column, weights = _column_or_numbers(sample_weight)
-        source = source_of(data, self.config)
-        contents = first_contents(source, self._wishes(column), self.missing)
-        if isinstance(options.components, int) and options.components > (width := contents.recipe.width):
-            raise DataError(f"n_components={options.components} must be between 1 and n_features={width}.")
-        fit = Fit(contents, options, self.method, self.config)
-        fit.add(source, weights, is_partial)
-        return fit
-
-    def _continued(self, contents: Contents) -> Fit:
-        """For more rows. The model takes the parameters as they are now, but the rows so far were read already."""
-        before, options = self._fit, self._options(self._fit.options.counts)
-        wishes, chosen = self._wishes(), contents.wishes
-        is_same_choice = wishes.columns == chosen.columns and list(wishes.exclude) == list(chosen.exclude)
-        if not is_same_choice or self.missing != contents.recipe.missing:
-            raise SettingsError(
-                "`missing`, `columns` and `exclude` cannot change once rows are fitted. Call `fit` again."
-            )
-        refit = contents.origin.settings["refit"] if contents.origin else {}
-        if ageing := next((name for name in ("window", "half_life") if refit.get(name)), None):
-            raise SettingsError(
-                f"This model has a `{ageing}`, so new rows change what the old ones count for. Add them to its store, "
-                "with `streampca.run` or `streampca update`."
-            )
-        return Fit(contents, options, self.method, self.config, before.loaded, seen=before.seen)
+        request = _request(self._first_pipeline(column), action, input_of(data, weights))
+        with runner_for(self.config, has_files=not request.part) as runner:
+            found, wanted = survey(request, None, runner), request.pipeline.model.components
+            if isinstance(wanted, int) and wanted > (width := found.columns.recipe.width):
+                raise DataError(f"n_components={wanted} must be between 1 and n_features={width}.")
+            try:
+                return HeldFit.first(found, runner)
+            except TooFewRows as error:
+                raise in_scikit_learns_words(error) from None
 
     def _gaussian(self) -> Gaussian:
         return Gaussian.of(self._model, self.noise_variance_)
@@ -202,13 +203,15 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
 
     def __getstate__(self) -> dict[str, Any]:
         if self.__sklearn_is_fitted__():  # so that a pickle holds a summary, not the last few rows
-            self._fit.contents = self._fit.contents.settled()
+            self._fit  # noqa: B018
         return dict(super().__getstate__())
 
     def _repr_html_(self) -> str | None:
         if get_config()["display"] == "text":
             return None
-        return display.html(repr(self), self._fit) if hasattr(self, "n_components_") else estimator_html_repr(self)
+        if not hasattr(self, "n_components_"):
+            return estimator_html_repr(self)
+        return display.html(repr(self), self._fit, self._model)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         page = self._repr_html_()
@@ -217,15 +220,27 @@ class PCA(Parameters, Fitted, TransformerMixin, BaseEstimator, auto_wrap_output_
 
 def load(store: Path, version: int | None = None, *, config: Settings | None = None) -> PCA:
     """The estimator of a store's current version, or of an earlier one, whether Python or a command made it."""
-    source = storing.store_at(store, config)
+    source = storing.store_at(store, local_runner(config))
     head = source.head()
-    snapshot = source.open(version, head)
-    pipeline, contents = Pipeline.model_validate(snapshot.state.settings), saving.contents_of(snapshot)
-    pca = PCA(**parameters_of(pipeline, contents.recipe.width), config=config)
-    options = pca._options(counts=not contents.has_relative_weights)
-    seen, saved_to = {source.path: head.version.folder}, {snapshot.version.folder}
-    pca._fit = Fit(contents, options, pca.method, config, snapshot.model, snapshot.model, seen, saved_to)
+    held = HeldFit.of(source.open(version, head), head.version.folder)
+    pca = PCA(**parameters_of(held.fit.pipeline, held.fit.recipe.width), config=config)
+    pca._held = held
     return pca
+
+
+def _request(pipeline: Pipeline, action: Action, given: Part | list[str]) -> Request:
+    """The first paths that a model is given are its input, as they would be for `streampca fit`."""
+    if not isinstance(given, list):
+        return Request(pipeline, action, part=given)
+    return Request(
+        pipeline if pipeline.input.path else pipeline.with_inputs(given), action, given * (action == "update")
+    )
+
+
+def _summed(gaussian: Gaussian, blocks: Iterator[Prepared]) -> Array:
+    """The sum of the log densities, and the number of rows."""
+    each = (gaussian.log_density(prepared.block.values, prepared.has_gaps) for prepared in blocks)
+    return sum((np.array([values.sum(), len(values)]) for values in each), np.zeros(2))
 
 
 def _column_or_numbers(sample_weight: Any) -> tuple[str | None, Any]:

@@ -1,16 +1,13 @@
 """`streampca run`, as a function."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
+from streampca.estimator.inputs import Settings, runner_for
+from streampca.ledger.request import Request
 from streampca.pipeline import refit
-from streampca.pipeline.planning.request import Request
 from streampca.pipeline.result import Result
-from streampca.settings.config import running
-from streampca.settings.loading import load_config, load_pipeline
-
-Settings = str | os.PathLike[str] | Mapping[str, Any]
+from streampca.settings.loading import load_pipeline
 
 
 def run(
@@ -28,5 +25,5 @@ def run(
     `{"model.components": 5}`. It computes on the active Dask client, unless the config names a cluster.
     """
     request = Request(load_pipeline(pipeline, overrides or {}), full_refresh=full_refresh, accept=accept)
-    with running(load_config(config), use_active_client=True) as runner:
+    with runner_for(config) as runner:
         return refit.run(request, runner, dry_run)

@@ -1,58 +1,52 @@
-"""An estimator's side of a store: what it saves, and which versions it has seen."""
+"""What `save` gives a store: the model, with names for its features."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from streampca.core.model.model import Model
 from streampca.core.solve.solving import solve
-from streampca.core.summary.summary import merge
-from streampca.data.recipe import Source
+from streampca.core.summary.summary import Summary, merge
+from streampca.engine.runner import Runner
 from streampca.errors import SettingsError
-from streampca.estimator.fit import Fit
-from streampca.estimator.running import Settings
+from streampca.estimator.inputs import Path
+from streampca.features.recipe import FeatureColumn
+from streampca.fit.fit import Fit
 from streampca.fs import paths
-from streampca.fs.storage import Storage
+from streampca.held.held import HeldFit
+from streampca.held.merging import named
 from streampca.pipeline import saving
-from streampca.pipeline.contents import Contents
-from streampca.settings.loading import load_config
 from streampca.store.store import Store
 
-Path = str | os.PathLike[str]
+Features = str | Sequence[str]  # the name of one vector column, or a name for each feature
 
 
-def store_at(path: Path, config: Settings | None) -> Store:
-    return Store(paths.absolute(path), Storage(load_config(config).storage_options))
+def store_at(path: Path, runner: Runner) -> Store:
+    return Store(paths.absolute(path), runner.storage)
 
 
-def save(fit: Fit, target: Store, features: str | Sequence[str] | None, accept: bool) -> int:
+def save(
+    held: HeldFit, solved: Callable[[], Model], store: Store, features: Features | None, accept: bool, runner: Runner
+) -> int:
     """Returns the version's number. A model that is current there already is not published again."""
-    head = target.log.head()
-    if head and head.version.folder in fit.saved_to and features is None:
+    head = store.log.head()
+    if head and head.version.folder in held.saved_to and features is None:
         return head.version.number
-    model = _model_to_keep(fit)
-    contents = fit.contents if features is None else _named(fit.contents, features)
-    after = None if accept else fit.seen.get(target.path)
-    version = saving.save(target, contents, model, fit.options, fit.method, after).version
-    fit.seen, fit.saved_to = fit.seen | {target.path: version.folder}, fit.saved_to | {version.folder}
-    return version.number
+    if isinstance(total := held.fit.total, Summary) and total.rows == 1 and total.weight <= 1:
+        # One row gives no model, but is worth keeping: twice over, it has its own mean and no variance.
+        model = solve(merge([total, total]), replace(held.fit.pipeline.options, counts=False))
+    else:
+        model = solved()
+    fit = replace(held.fit, model=model)
+    return saving.save(store, held, fit if features is None else _named(fit, features), accept, runner)
 
 
-def _model_to_keep(fit: Fit) -> Model:
-    """One row gives no model, but is worth keeping: twice over, it has its own mean and no variance."""
-    total = fit.contents.total
-    if total.rows == 1 and fit.samples <= 1:
-        return solve(merge([total, total]), replace(fit.options, counts=False))
-    return fit.model
-
-
-def _named(contents: Contents, features: str | Sequence[str]) -> Contents:
-    width = contents.recipe.width
-    if contents.has_names:
+def _named(fit: Fit, features: Features) -> Fit:
+    width = fit.recipe.width
+    if fit.columns.has_names:
         raise SettingsError("This model's features have names already, so `features` cannot give them any.")
     if isinstance(features, str):
-        return contents.named((Source(features, length=width),))
+        return named(fit, (FeatureColumn(features, length=width),))
     names = [str(name) for name in features]
     if not len(names) == len(set(names)) == width:
         raise SettingsError(f"`features` must be {width:,} different names, or the name of one vector column.")
-    return contents.named(tuple(map(Source, names)))
+    return named(fit, tuple(map(FeatureColumn, names)))

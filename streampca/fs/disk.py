@@ -154,9 +154,9 @@ def _entry(path: str, real: str) -> Stat | None:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
             return None
         raise
-    inode = (status.st_dev, status.st_ino) if status.st_nlink > 1 and status.st_ino else None
-    is_folder = stat.S_ISDIR(status.st_mode)
-    return Stat(path, real, status.st_size, str(status.st_mtime_ns), status.st_mtime, is_folder, inode)
+    is_folder, inode = stat.S_ISDIR(status.st_mode), status.st_ino % 2**64  # on Windows it may be wider
+    link = (status.st_dev, inode) if status.st_nlink > 1 and inode else None
+    return Stat(path, real, status.st_size, str(status.st_mtime_ns), status.st_mtime, is_folder, inode, link)
 
 
 @contextmanager

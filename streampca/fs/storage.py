@@ -22,7 +22,7 @@ class Storage:
 
 
 @dataclass(frozen=True)
-class Looking(Storage):
+class ListingStorage(Storage):
     """For one look at the input: in an object store, what a pattern's listing showed is not asked again."""
 
     systems: dict[str, Searchable] = field(default_factory=dict, repr=False)

@@ -21,7 +21,8 @@ class Stat(NamedTuple):
     stamp: str  # changes whenever the content does: a nanosecond mtime or an ETag
     modified: float
     is_folder: bool = False
-    inode: tuple[int, int] | None = None  # only where there are hard links
+    inode: int = 0  # a file keeps it when it is renamed or linked; 0 where the file system has none
+    hard_link: tuple[int, int] | None = None  # device and inode, if the file has several names
 
 
 class FileSystem(Protocol):

@@ -19,7 +19,7 @@ from streampca.fs.system import FileSystem, explained
 
 
 @contextmanager
-def fenced(storage: Storage, folder: str) -> Iterator[tuple[Storage, str]]:
+def scratch_space(storage: Storage, folder: str) -> Iterator[tuple[Storage, str]]:
     """The storage for tasks that write below the folder, and a new file that only those who share it can see."""
     if not folder:
         yield storage, ""
@@ -29,7 +29,7 @@ def fenced(storage: Storage, folder: str) -> Iterator[tuple[Storage, str]]:
     with explained(StoreError, f"write to {folder}"), system.writing(mark) as file:
         file.write(b"\n")
     try:
-        yield _Fenced(storage.options, scratch), mark
+        yield _ScratchStorage(storage.options, scratch), mark
     finally:
         with suppress(OSError):
             if system.is_local:  # in one step, so that no task can add a file while it is being emptied
@@ -38,14 +38,14 @@ def fenced(storage: Storage, folder: str) -> Iterator[tuple[Storage, str]]:
 
 
 @dataclass(frozen=True)
-class _Fenced(Storage):
+class _ScratchStorage(Storage):
     scratch: str = ""
 
     def at(self, path: str) -> FileSystem:
-        return super().at(path) if paths.protocol(path) else _FencedDisk(self.scratch)
+        return super().at(path) if paths.protocol(path) else _ScratchDisk(self.scratch)
 
 
-class _FencedDisk(Disk):
+class _ScratchDisk(Disk):
     def __init__(self, scratch: str) -> None:
         self.scratch = scratch
 

@@ -1,7 +1,6 @@
 """The report's one pass over the rows: a uniform sample, the labels that have few values, and the worst outliers."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,18 +12,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streampca import columnar
 from streampca.core.model.model import Model
 from streampca.core.model.outliers import Outliers
-from streampca.data.footers import Footer
-from streampca.data.labels import labels_of
-from streampca.data.prepare import Prepared, read_prepared
-from streampca.data.reader import Piece, Reading
-from streampca.data.recipe import Recipe
-from streampca.engine.memory_estimate import demand_of
-from streampca.engine.runner import Advance, Pass, Runner
-from streampca.pipeline.planning.batches import cut
+from streampca.engine.chunks import cut
+from streampca.engine.memory_estimate import mapping_demand
+from streampca.engine.runner import Pass, Runner
+from streampca.features.labels import labels_of
+from streampca.features.prepare import Prepared
+from streampca.features.reading import Advance, read_prepared
+from streampca.features.recipe import Recipe
 from streampca.report.colouring import label_texts
-from streampca.report.findings import SAMPLE_ROWS, OddRow, Places, Sample, largest
+from streampca.report.findings import SAMPLE_ROWS, Indices, OddRow, Sample, largest
+from streampca.sources.part import Part, Piece, Reading
 
 FEW_VALUES = 50
 WORST_ROWS = 10
@@ -36,7 +36,7 @@ Tickets = NDArray[np.float64]
 class Sampling:
     model: Model
     recipe: Recipe
-    features: Places
+    features: Indices
     labels: pa.Schema
     asked_for: frozenset[str]  # labels to keep however many values they have
     outliers: Outliers | None
@@ -55,7 +55,7 @@ class Haul:
     @classmethod
     def empty(cls, sampling: Sampling) -> "Haul":
         counted = (each for each in sampling.labels if each.name not in sampling.asked_for)
-        return cls({each.name: pa.array([], each.type) for each in counted})
+        return cls({each.name: pa.nulls(0, each.type) for each in counted})
 
     def add(self, other: "Haul") -> None:
         shared = (name for name in self.values if name in other.values)
@@ -67,19 +67,18 @@ class Haul:
         self.flagged += other.flagged
 
 
-def draw(sampling: Sampling, footers: Sequence[Footer], expected: float, runner: Runner) -> tuple[Sample | None, Haul]:
+def draw(sampling: Sampling, parts: Sequence[Part], expected: float, runner: Runner) -> tuple[Sample | None, Haul]:
     """Each row holds a ticket that its place alone decides, and the lowest tickets win.
 
     So no config changes the sample. About `expected` rows will be usable: tasks keep only tickets low enough to
     have any chance among so many, and together hold little more than one sample.
     """
     cutoff = (SAMPLE_ROWS + 8 * math.sqrt(SAMPLE_ROWS)) / max(expected, 1)
-    sizes = [footer.rows for footer in footers]
-    firsts = dict(zip((footer.file for footer in footers), accumulate(sizes, initial=0), strict=False))
-    tasks = [[(piece, firsts[piece.footer.file]) for piece in chunk] for chunk in cut(footers, sampling.recipe.width)]
-    labels, components = sampling.labels.names, sampling.model.components
-    demand = demand_of(footers, sampling.recipe, len(tasks), labels=labels, components=components)
-    work, reads = partial(_read_chunk, sampling, cutoff), [footer.file.path for footer in footers]
+    sizes = [part.rows for part in parts]
+    firsts = dict(zip(parts, accumulate(sizes, initial=0), strict=False))
+    tasks = [[(piece, firsts[piece.part]) for piece in chunk] for chunk in cut(parts, sampling.recipe.width)]
+    demand = mapping_demand(parts, sampling.recipe, len(tasks), sampling.labels.names, sampling.model.components)
+    work, reads = partial(_read_chunk, sampling, cutoff), [part.name for part in parts]
     total = Haul.empty(sampling)
     for haul in runner.map(Pass("sampling", work, tasks, sum(sizes), demand, reads=reads)):
         total.add(haul)
@@ -96,11 +95,9 @@ def _read_chunk(
 ) -> Haul:
     haul = Haul.empty(sampling)
     for piece, first in pieces:
-        skipped: Counter[str] = Counter()
-        for prepared in read_prepared(piece, sampling.recipe, how, skipped, _labels_left(sampling, haul).names):
-            haul.add(_read_block(sampling, prepared, _labels_left(sampling, haul), first, cutoff))
-            advance(len(prepared.rows))
-        advance(skipped["filtered"])
+        for prepared in read_prepared([piece], sampling.recipe, how, advance, _labels_left(sampling, haul).names):
+            if len(prepared.rows):
+                haul.add(_read_block(sampling, prepared, _labels_left(sampling, haul), first, cutoff))
     return haul
 
 
@@ -111,7 +108,7 @@ def _read_block(sampling: Sampling, prepared: Prepared, schema: pa.Schema, first
     haul = Haul(labels, rows=len(numbers))
     tickets = _tickets(first + numbers)
     if len(picked := np.flatnonzero(tickets < cutoff)):
-        table = pa.table({name: array.take(picked) for name, array in labels.items()})
+        table = pa.table({name: array.take(columnar.from_numpy(picked)) for name, array in labels.items()})
         sample = Sample.of(sampling.model, prepared.block.values[picked], table, sampling.outliers, sampling.features)
         haul.samples.append((tickets[picked], sample))
     if (limits := sampling.outliers) and len(numbers):
@@ -127,8 +124,8 @@ def _odd_rows(
     flagged = np.flatnonzero(found.outlier)
     oddness = np.maximum(found.t2[flagged] / limits.t2_limit, found.q[flagged] / (limits.q_limit or np.inf))
     worst = largest(oddness, WORST_ROWS)
-    rows, path = flagged[worst], prepared.rows.footer.file.path
-    texts = {name: label_texts(array.take(rows)) for name, array in labels.items()}
+    rows, path = flagged[worst], prepared.rows.part.name
+    texts = {name: label_texts(array.take(columnar.from_numpy(rows))) for name, array in labels.items()}
     return len(flagged), [
         OddRow(
             oddness=oddness[at],
@@ -158,5 +155,8 @@ def _winners(drawn: list[tuple[Tickets, Sample]], labels: list[str]) -> Sample:
     samples = [sample for _, sample in drawn]
     arrays = [name for name in ("scores", "values", "t2", "q") if getattr(samples[0], name) is not None]
     joined = {name: np.concatenate([getattr(sample, name) for sample in samples])[order] for name in arrays}
-    table = {name: pa.concat_arrays([s.labels[name].chunk(0) for s in samples]).take(order) for name in labels}
+    table = {
+        name: pa.concat_arrays([s.labels[name].chunk(0) for s in samples]).take(columnar.from_numpy(order))
+        for name in labels
+    }
     return replace(samples[0], labels=pa.table(table), **joined)

@@ -11,21 +11,22 @@ import pyarrow as pa
 
 from streampca.core.model.diagnostics import varimax
 from streampca.core.model.outliers import Outliers
-from streampca.data import types
-from streampca.data.catalog import Catalog
-from streampca.data.footers import Footer, read_footers
-from streampca.data.labels import label_type
-from streampca.data.listing import locate
-from streampca.data.recipe import Feature
-from streampca.data.types import Kind
 from streampca.engine.runner import Runner
 from streampca.errors import SettingsError, StoreError, count, suggest
+from streampca.features.catalog import Catalog
+from streampca.features.labels import label_type
+from streampca.features.recipe import Feature
 from streampca.fs import paths
 from streampca.fs.system import explained
+from streampca.ledger.identity import readable_parts
 from streampca.pipeline.report_rows import Sampling, draw
 from streampca.pipeline.result import describe
 from streampca.report.findings import Findings, Flagged, Milestone, correlation_of
 from streampca.report.page import render
+from streampca.sources import types
+from streampca.sources.formats import Opener
+from streampca.sources.part import Part
+from streampca.sources.types import Kind
 from streampca.store.codec import decode_table
 from streampca.store.log import Version
 from streampca.store.store import Snapshot, Store
@@ -65,25 +66,23 @@ def write_report(
 
 
 def gather(snapshot: Snapshot, runner: Runner, color: str | None = None, label: str | None = None) -> Findings:
-    model, version, settings = snapshot.model, snapshot.version, snapshot.state.settings
+    model, version, settings = snapshot.model, snapshot.version, snapshot.state.pipeline
     has_summary = version.method != "krylov" and version.features <= MOST_SUMMARY_FEATURES
-    outliers = settings["output"]["outliers"]
+    outliers = settings.output.outliers
     findings = Findings(
         model,
         [_display_name(feature) for feature in snapshot.state.recipe.features],
         version.rows,
         correlation_of(snapshot.total(), model) if has_summary else None,
-        outliers=Outliers.of(model, outliers["confidence"]) if outliers else None,
-        rotated=varimax(model)[0] if settings["model"]["varimax"] else None,
+        outliers=Outliers.of(model, outliers.confidence) if outliers else None,
+        rotated=varimax(model)[0] if settings.model.varimax else None,
         history=_history(snapshot),
     )
-    members = [member for member in snapshot.members if member.weight is not None and member.rows]
-    present = {file.fingerprint for file in locate([member.file for member in members], runner.storage).values()}
-    files = sorted((m.file for m in members if m.file.fingerprint in present), key=lambda file: file.path)
-    if footers := list(read_footers(files, runner.storage).values()):
-        share = sum(footer.rows for footer in footers) / sum(member.rows for member in members)
-        findings = _with_rows(findings, snapshot, footers, share * version.rows, runner, color, label)
-    return replace(findings, notes=_notes(findings, snapshot, len(members) - len(files)))
+    entries = [entry for entry in snapshot.ledger.counted if entry.rows]
+    if parts := sorted(readable_parts(entries, Opener(runner.storage)), key=lambda part: part.name):
+        share = sum(part.rows for part in parts) / snapshot.ledger.rows
+        findings = _with_rows(findings, snapshot, parts, share * version.rows, runner, color, label)
+    return replace(findings, notes=_notes(findings, snapshot, len(entries) - len(parts)))
 
 
 def _display_name(feature: Feature) -> str:
@@ -119,22 +118,24 @@ def _ratios(store: Store, version: Version) -> list[float]:
 def _with_rows(
     findings: Findings,
     snapshot: Snapshot,
-    footers: list[Footer],
+    parts: list[Part],
     expected: float,
     runner: Runner,
     color: str | None,
     label: str | None,
 ) -> Findings:
-    recipe, features, catalog = snapshot.state.recipe, findings.shown, Catalog(footers, runner.storage)
+    recipe, features, catalog = snapshot.state.recipe, findings.shown, Catalog(parts, runner.storage)
     asked = {"--color": color, "--label": label}
     if color not in catalog.entries and color in recipe.names:  # one element of a vector, or one category
         feature = recipe.names.index(color)
         color, features = findings.names[feature], np.append(features, feature)
         del asked["--color"]
     asked_for = [_checked(name, flag, catalog) for flag, name in asked.items() if name is not None]
-    usable = {name: type for name in [*asked_for, *snapshot.state.labels] if (type := _plain_type(catalog, name))}
+    usable = {
+        name: type for name in [*asked_for, *snapshot.state.columns.labels] if (type := _plain_type(catalog, name))
+    }
     sampling = Sampling(findings.model, recipe, features, pa.schema(usable), frozenset(asked_for), findings.outliers)
-    sample, haul = draw(sampling, footers, expected, runner)
+    sample, haul = draw(sampling, parts, expected, runner)
     if not sample:
         return findings
 
@@ -147,10 +148,9 @@ def _with_rows(
     findings = replace(
         findings, sample=replace(sample, labels=sample.labels.select(embedded)), color=color, label=label
     )
-    if findings.outliers:
+    if outliers := snapshot.state.pipeline.output.outliers:
         worst = [replace(row, file=_short_path(row.file, [*embedded, *sizes])) for row in haul.worst]
-        confidence = snapshot.state.settings["output"]["outliers"]["confidence"]
-        findings = replace(findings, flagged=Flagged(confidence, haul.flagged, worst))
+        findings = replace(findings, flagged=Flagged(outliers.confidence, haul.flagged, worst))
     return replace(findings, rows_read=haul.rows)
 
 
@@ -180,7 +180,7 @@ def _short_path(path: str, few_valued: Collection[str]) -> str:
 
 
 def _notes(findings: Findings, snapshot: Snapshot, gone: int) -> list[str]:
-    result, settings = describe(snapshot, store_bytes=0), snapshot.state.settings
+    result, settings = describe(snapshot, store_bytes=0), snapshot.state.pipeline
     notes = []
     if gone:
         lost = f"{count(gone, 'input file')} can no longer be read as fitted"
@@ -190,6 +190,6 @@ def _notes(findings: Findings, snapshot: Snapshot, gone: int) -> list[str]:
         notes.append(f"The filter left out {count(result.rows_filtered, 'row')}.")
     if result.rows_dropped:
         notes.append(f"Missing values kept {count(result.rows_dropped, 'row')} out of the fit.")
-    if findings.sample and (snapshot.state.recipe.weights or settings["refit"]["half_life"]):
+    if findings.sample and (snapshot.state.recipe.weights or settings.refit.half_life):
         notes.append("The fit weighs its rows, but in figures of rows each one counts once.")
     return notes + result.notes

@@ -8,8 +8,10 @@ import numpy as np
 
 from streampca.core.factors import Array
 from streampca.core.model.model import Model, component_names
-from streampca.data.recipe import Recipe
-from streampca.errors import count, some
+from streampca.errors import some
+from streampca.features.choice import Columns
+from streampca.features.tally import tally_notes
+from streampca.ledger.changes import Changes
 from streampca.store import tables
 from streampca.store.store import Snapshot
 
@@ -17,7 +19,7 @@ Status = Literal["published", "unchanged", "planned"]
 
 STRONGEST = 5
 DOMINANT_SHARE = 0.9
-NO_FILES = {"added": 0, "changed": 0, "removed": 0, "read": 0}
+NO_FILES = {"added": 0, "changed": 0, "removed": 0, "moved": 0, "read": 0}
 
 
 @dataclass(frozen=True)
@@ -46,21 +48,31 @@ class Result:
     plan: dict[str, Any] | None = None
 
 
-def columns_of(recipe: Recipe, labels: list[str], left_out: dict[str, str]) -> dict[str, Any]:
+def file_counts(changes: Changes, read: int) -> dict[str, int]:
+    lists = {"added": changes.added, "changed": changes.changed, "removed": changes.removed, "moved": changes.moved}
+    counts = {name: len(files) for name, files in lists.items()}
+    return counts | {"read": read, "total": len(changes.ledger.counted), "skipped": len(changes.skipped)}
+
+
+def columns_of(columns: Columns) -> dict[str, Any]:
     features = []
-    for source in recipe.sources:
+    for source in columns.recipe.sources:
         if source.length:
             features.append(f"{source.column}[0..{source.length - 1}]")
         else:
             features += [feature.name for feature in source.features]
-    return {"features": features, "labels": labels, "left_out": left_out}
+    return {"features": features, "labels": list(columns.labels), "left_out": dict(columns.left_out)}
 
 
 def describe(snapshot: Snapshot, store_bytes: int) -> Result:
     version, state, model = snapshot.version, snapshot.state, snapshot.model
     names = state.recipe.names
     constant = [names[index] for index in np.flatnonzero(model.sdev == 0)]
-    notes = state.notes + _model_notes(model, names, constant, version.method) + tally_notes(state.tally, state.recipe)
+    notes = [
+        *state.notes,
+        *_model_notes(model, names, constant, version.method),
+        *tally_notes(state.tally, state.recipe),
+    ]
     return Result(
         "published",
         snapshot.store.path,
@@ -69,8 +81,8 @@ def describe(snapshot: Snapshot, store_bytes: int) -> Result:
         version.features,
         version.components,
         version.method,
-        version.files,
-        columns_of(state.recipe, state.labels, state.left_out),
+        NO_FILES | version.files,
+        columns_of(state.columns),
         rows_dropped=state.tally.get("dropped", 0),
         rows_filtered=state.tally.get("filtered", 0),
         rows_unscored=state.rows_unscored or 0,
@@ -91,21 +103,6 @@ def describe(snapshot: Snapshot, store_bytes: int) -> Result:
 def strongest_loadings(axis: Array, names: Sequence[str], most: int) -> dict[str, float]:
     """By feature, the largest in size first. Ties go to the first feature."""
     return {names[place]: float(axis[place]) for place in np.argsort(-np.abs(axis).round(9), kind="stable")[:most]}
-
-
-def tally_notes(tally: dict[str, int], recipe: Recipe) -> list[str]:
-    notes = []
-    if gaps := [f"{name} ({number:,})" for name, number in _counted("missing:", tally).items()]:
-        filled = " were filled with the mean" if recipe.missing == "mean" else ""
-        notes.append(f"Missing values{filled}: {some(gaps)}.")
-    return notes + [
-        f"In {count(number, 'row')}, {name} has a value that `one_hot` does not list, so its features are 0."
-        for name, number in _counted("unlisted:", tally).items()
-    ]
-
-
-def _counted(prefix: str, tally: dict[str, int]) -> dict[str, int]:
-    return {key.removeprefix(prefix): number for key, number in tally.items() if number and key.startswith(prefix)}
 
 
 def _model_notes(model: Model, names: list[str], constant: list[str], method: str) -> list[str]:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
-from streampca.core.model.drift import follow
 from streampca.errors import StoreError, StreampcaError
+from streampca.fit.fit import Fit
 from streampca.fs.system import for_each
+from streampca.ledger.entries import Ledger
 from streampca.pipeline.result import NO_FILES, Result, describe
 from streampca.store import prune as pruning
 from streampca.store.log import Commit, LostRace, now
@@ -42,7 +43,11 @@ def history(store: Store) -> dict[str, Any]:
     found = {commit.version.number: commit.version for commit in commits}
     versions = [
         {"version": number, "current": number == head.version.number, "pruned": number < head.oldest}
-        | {key: value for key, value in asdict(version).items() if key not in ("number", "entry", "has_total")}
+        | {
+            key: value
+            for key, value in asdict(version).items()
+            if key not in ("number", "entry", "has_total", "ledger")
+        }
         for number, version in found.items()
     ]
     return {
@@ -82,23 +87,21 @@ def rollback(store: Store, number: int) -> Result:
 
 
 def _difference(current: Snapshot, target: Snapshot) -> tuple[dict[str, int], dict[str, Any] | None]:
-    after = _fingerprints(target)
+    restored = Fit.of(target)
     try:
-        before = _fingerprints(current)
-        _, drift = follow(current.model, current.state.recipe.names, target.model, target.state.recipe.names)
+        replaced = Fit.of(current)
     except StoreError:  # a damaged version is a good reason to roll back
-        return NO_FILES | {"total": len(after)}, None
-    files = {
-        "added": len(after.keys() - before.keys()),
-        "changed": sum(before[real] != after[real] for real in before.keys() & after.keys()),
-        "removed": len(before.keys() - after.keys()),
-        "total": len(after),
-    }
-    return NO_FILES | files, asdict(drift)
+        return files_between(restored.ledger, restored.ledger), None
+    drift = restored.following(replaced)[1]
+    return files_between(replaced.ledger, restored.ledger), asdict(drift) if drift else None
 
 
-def _fingerprints(snapshot: Snapshot) -> dict[str, object]:
-    return {member.file.real: member.file.fingerprint for member in snapshot.members if member.weight is not None}
+def files_between(before: Ledger, after: Ledger) -> dict[str, int]:
+    """For a version that was not made from the one before it."""
+    old, new = ({entry.file.real: entry.file.fingerprint for entry in each.counted} for each in (before, after))
+    changed = sum(old[real] != new[real] for real in old.keys() & new.keys())
+    added, removed = len(new.keys() - old.keys()), len(old.keys() - new.keys())
+    return NO_FILES | {"added": added, "changed": changed, "removed": removed, "total": len(new)}
 
 
 def prune(store: Store, keep: int, dry_run: bool = False) -> dict[str, Any]:

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streampca import columnar
 from streampca.core.factors import Array
-from streampca.data import types
 from streampca.errors import SettingsError, suggest
 from streampca.report.findings import Findings
 from streampca.report.names import NAME_LENGTH, text, told_apart
 from streampca.report.style import BLUE, FAINT, PALETTE, Spec
+from streampca.sources import types
 
 ROWS = "rows"  # the `meta` of a trace with one point per sampled row
 PER_ROW = ("x", "y", "z", "text")
@@ -59,7 +60,8 @@ def colouring(findings: Findings, name: str | None) -> Colouring:
     if name not in features:
         choices = suggest(name, [*sample.labels.column_names, *features])
         raise SettingsError(f"The sample has no label or leading feature {name!r} to colour by. {choices}")
-    return _by_label(name, pa.array(sample.column(features[name]), from_pandas=True))
+    values = sample.column(features[name])
+    return _by_label(name, columnar.from_numpy(values, ~np.isnan(values)))
 
 
 def label_texts(array: pa.Array) -> list[str]:
@@ -70,7 +72,9 @@ def label_texts(array: pa.Array) -> list[str]:
     texts = array.cast(pa.large_string())
     if pa.types.is_temporal(array.type):
         texts = pc.replace_substring_regex(texts, r"\.0+($|[Z+-])", r"\1")
-    return [value.decode(errors="replace") for value in texts.fill_null(MISSING).cast(pa.large_binary()).to_pylist()]
+    return [
+        MISSING if each is None else each.decode(errors="replace") for each in texts.cast(pa.large_binary()).to_pylist()
+    ]
 
 
 def hover_texts(findings: Findings) -> list[str] | None:
@@ -125,7 +129,7 @@ def _groups(name: str, array: pa.Array) -> Colouring:
     room = len(PALETTE) if len(values) <= len(PALETTE) else len(PALETTE) - 1
     kept = np.sort(np.argsort(-sizes, kind="stable")[:room])
     if (numbers := _cast(array, pa.float64())) is not None:
-        kept = kept[pc.array_sort_indices(numbers.take(firsts[kept])).to_numpy()]
+        kept = kept[columnar.to_numpy(pc.array_sort_indices(numbers.take(columnar.from_numpy(firsts[kept]))))]
     groups = values[kept].tolist()
     is_named = all(group.casefold() in NAMED for group in groups)
     colours = [

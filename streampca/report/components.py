@@ -5,7 +5,7 @@ import numpy as np
 from streampca.core.factors import Array
 from streampca.core.model.model import component_names
 from streampca.report import style
-from streampca.report.findings import PLOTTED_COMPONENTS, Findings, Places, largest
+from streampca.report.findings import PLOTTED_COMPONENTS, Findings, Indices, largest
 from streampca.report.names import feature_names, text
 from streampca.report.style import BLUE, FAINT, INK, MUTED, ORANGE, Spec, line, named_axis, titled
 
@@ -80,7 +80,7 @@ def rotated(findings: Findings, narrow: bool = False) -> Spec:
     return _map_of(findings, findings.rotated, by_component, "RC", narrow)
 
 
-def _map_of(findings: Findings, matrix: Array, features: Places, prefix: str, narrow: bool) -> Spec:
+def _map_of(findings: Findings, matrix: Array, features: Indices, prefix: str, narrow: bool) -> Spec:
     values = matrix[features, : min(findings.rank, MOST_WRITTEN_CELLS)]
     rows, columns = feature_names(findings, features), component_names(values.shape[1], prefix)
     figure = heatmap(values, rows, columns, float(np.abs(values).max()), narrow)

@@ -25,10 +25,10 @@ RANKING_COMPONENTS = 5
 FAR = 1e4  # standard deviations
 
 T = TypeVar("T")
-Places = NDArray[np.intp]
+Indices = NDArray[np.intp]
 
 
-def largest(sizes: Array, most: int) -> Places:
+def largest(sizes: Array, most: int) -> Indices:
     """Where the largest values are, the largest first."""
     among = np.argpartition(-sizes, most)[:most] if len(sizes) > most else np.arange(len(sizes))
     return among[np.lexsort((among, -sizes[among].round(12)))]
@@ -39,7 +39,7 @@ def rank_of(model: Model) -> int:
     return int(np.count_nonzero(model.variances[: model.components]))
 
 
-def strongest(model: Model) -> Places:
+def strongest(model: Model) -> Indices:
     """The features to show. The leading components take turns to pick, so that a few features tell of them all."""
     leading = np.abs(model.axes[:, : min(rank_of(model), RANKING_COMPONENTS)])
     turns = np.column_stack([largest(sizes, SHOWN_FEATURES) for sizes in leading.T]).ravel()
@@ -68,7 +68,7 @@ class Sample:
 
     scores: Array  # rows × leading components
     values: Array  # rows × `features`; a gap is NaN
-    features: Places  # `strongest` of the model, then any others
+    features: Indices  # `strongest` of the model, then any others
     labels: pa.Table
     t2: Array | None = None
     q: Array | None = None
@@ -80,7 +80,7 @@ class Sample:
         values: Any,
         labels: pa.Table | None = None,
         outliers: Outliers | None = None,
-        features: Places | None = None,
+        features: Indices | None = None,
     ) -> "Sample":
         """From rows × all the features, as an array or a CSR matrix."""
         features = strongest(model) if features is None else features
@@ -161,11 +161,11 @@ class Findings:
         return rank_of(self.model)
 
     @cached_property
-    def shown(self) -> Places:
+    def shown(self) -> Indices:
         return strongest(self.model)
 
     @cached_property
-    def varying(self) -> Places:
+    def varying(self) -> Indices:
         """The shown features that are not constant, the strongest first."""
         return self.shown[self.model.sdev[self.shown] > 0]
 

@@ -1,21 +1,14 @@
 """A config says where to compute. It never changes a result, and is never stored."""
 
-import os
 import re
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from typing import Any
 
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator
 
-from streampca.engine.cluster import clients
-from streampca.engine.runner import Progress, Runner
-from streampca.fs.storage import Storage
 from streampca.settings.documents import typed
 from streampca.settings.sections import Section
 from streampca.settings.values import Bytes, Duration
 
-ADDRESS_VARIABLE = "DASK_SCHEDULER_ADDRESS"
 ADDRESS = re.compile(r"(?!https?:)[^@\s]+")  # not the dashboard's, and with no password
 TEXT_OPTIONS = {"key", "secret", "username", "password", "account", "account_name", "account_key", "project", "queue"}
 
@@ -81,27 +74,3 @@ class Config(Section):
         if cluster and info.data.get("scheduler"):
             raise ValueError("starts a cluster, so it cannot go with `scheduler`, which names a running one")
         return cluster or None
-
-
-@contextmanager
-def running(config: Config, progress: Progress | None = None, *, use_active_client: bool = False) -> Iterator[Runner]:
-    """With `use_active_client`, the caller's `distributed.Client` serves unless the config names a cluster."""
-    storage = Storage(config.storage_options)
-    runner = Runner(storage, config.workers, config.memory, progress, config.retries)
-    if source := _source(config, use_active_client):
-        from streampca.engine.cluster.runner import ClusterRunner
-
-        runner = ClusterRunner(storage, source, config.memory, progress, config.retries, config.worker_timeout)
-    with closing(runner):
-        yield runner
-
-
-def _source(config: Config, use_active_client: bool) -> clients.Connect | None:
-    if config.cluster:
-        return clients.started(config.cluster.kind, config.cluster.options, config.workers)
-    if use_active_client and not config.scheduler and (client := clients.active_client()):
-        return clients.borrowed(client)
-    if address := config.scheduler or os.environ.get(ADDRESS_VARIABLE):
-        files = config.tls.model_dump(exclude_none=True) if config.tls else {}
-        return clients.at_address(address, {key: os.path.expanduser(path) for key, path in files.items()})
-    return None

@@ -1,13 +1,16 @@
 """A pipeline says what to compute."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from streampca.core.model.model import Options
-from streampca.data.choice import Wishes
-from streampca.data.filters import Condition
+from streampca.features.choice import Wishes
+from streampca.features.filters import Condition
 from streampca.settings.values import ComponentChoice, Conditions, Duration, Name, Names, Share, Switch
+
+Rewrites = Literal["stop", "replace", "add"]
 
 
 class Section(BaseModel):
@@ -24,6 +27,7 @@ class Section(BaseModel):
 
 class Input(Section):
     path: Names = Field(min_length=1, description="Files, folders, globs or URLs.")
+    format: Literal["parquet", "arrow"] | None = Field(None, description="By default, what the files are.")
     columns: Names | None = Field(None, description="The features: names or shell patterns.")
     exclude: Names = Field([], description="Columns that are not features and, unless in `keep`, not copied.")
     keep: Names | None = Field(None, description="Columns copied beside the scores; by default the labels.")
@@ -68,7 +72,7 @@ class HalfLife(Section):
 
 class Refit(Section):
     mode: Literal["mirror", "append"] = Field("mirror", description="With `append`, vanished files still count.")
-    rewrites: Literal["stop", "replace", "add"] = Field("stop", description="Whether rewritten files hold new rows.")
+    rewrites: Rewrites = Field("stop", description="Whether rewritten files hold new rows.")
     window: Window | None = Field(None, description="Fit only the newest partitions.")
     half_life: HalfLife | None = Field(None, description="Give older partitions less weight.")
     max_shrink: Share = Field(0.2, ge=0, le=1, description="Stop if the rows fall by more than this share.")
@@ -97,7 +101,11 @@ class Pipeline(Section):
     refit: Refit = Field(default_factory=Refit.model_construct)
     output: Output
 
+    def with_inputs(self, paths: Sequence[str]) -> "Pipeline":
+        return self.model_copy(update={"input": self.input.model_copy(update={"path": list(paths)})})
+
     @property
     def options(self) -> Options:
-        model = self.model
-        return Options(model.components, model.center, model.scale, model.whiten, self.input.counts is not None)
+        """Unless its weights are relative, a row's weight is how often it occurs."""
+        model, is_relative = self.model, self.input.weights or self.refit.half_life
+        return Options(model.components, model.center, model.scale, model.whiten, counts=not is_relative)

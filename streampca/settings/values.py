@@ -6,7 +6,7 @@ from typing import Annotated, Any, cast
 from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
 
 from streampca.core.model.choosing import Components
-from streampca.data.filters import ORDERINGS
+from streampca.features.filters import ORDERINGS
 
 OPERATORS = ("==", "!=", *ORDERINGS, "in", "not in")
 _SYNONYMS = {"=": "==", "<>": "!=", "is": "==", "is not": "!="}

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from streampca.data.search import STORE_MARKER
 from streampca.errors import StoreError, some
 from streampca.fs import paths
 from streampca.fs.system import FileSystem, explained
+from streampca.sources.discovery.search import STORE_MARKER
 
 
 def refuse_file(system: FileSystem, path: str) -> None:

@@ -4,19 +4,25 @@ import io
 import json
 import math
 import zlib
-from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from functools import reduce
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streampca.core.factors import is_triangle
+from streampca import columnar
+from streampca.core.factors import Array
 from streampca.core.model.model import Model
-from streampca.core.summary.summary import Summary
+from streampca.errors import StoreError, one_line
+from streampca.fs.storage import Storage
+from streampca.fs.system import explained
 
+T = TypeVar("T")
+
+HEADER_KEY = b"streampca"
 GROUP_VALUES = 2**20
 DAMAGE = (ValueError, KeyError, TypeError, OSError, pa.ArrowException)  # what decoding a damaged file raises
 
@@ -46,66 +52,68 @@ def decode_table(content: bytes) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read(use_threads=False)
 
 
-def write_summary(summary: Summary, sink: BinaryIO) -> None:
-    matrix = summary.matrix
-    packed = matrix[_upper(len(matrix))] if summary.form == "gram" or is_triangle(matrix) else matrix
-    _write(_values(summary) | {"matrix": packed, "gaps": summary.gaps.tolist(), "tally": dict(summary.tally)}, sink)
-
-
-def decode_summary(content: bytes) -> Summary:
-    values = _decode(content)
-    if (packed := values["matrix"]).ndim == 1:
-        upper = _upper(len(values["shift"]))
-        matrix = values["matrix"] = np.zeros(upper.shape)
-        matrix[upper] = packed
-        if values["form"] == "gram":
-            matrix.T[upper] = packed
-    values.update(gaps=np.array(values["gaps"], np.intp), tally=Counter(values["tally"]))
-    return Summary(**values)
-
-
 def encode_model(model: Model) -> bytes:
-    sink = io.BytesIO()
-    _write(_values(model), sink)
+    sink, (header, arrays) = io.BytesIO(), flattened(field_values(model))
+    write_arrays(header, arrays, sink)
     return sink.getvalue()
 
 
 def decode_model(content: bytes) -> Model:
-    return Model(**_decode(content))
+    header, flat = read_arrays(content)
+    return Model(**next(unflattened([header], flat)))
 
 
-def _upper(size: int) -> Any:
-    return ~np.tri(size, k=-1, dtype=bool)
-
-
-def _values(record: Summary | Model) -> dict[str, Any]:
+def field_values(record: Any) -> dict[str, Any]:
     return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
-def _write(values: dict[str, Any], sink: BinaryIO) -> None:
-    """The arrays end to end in one column; their shapes and the other values in the metadata."""
+def flattened(values: dict[str, Any]) -> tuple[dict[str, Any], list[Array]]:
+    """A header with the arrays' shapes and all the other values; and the arrays, each as one dimension."""
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-    flat = [array.ravel() for array in arrays.values()]
-    header = {
-        "shapes": [[name, list(array.shape)] for name, array in arrays.items()],
-        "values": {name: value for name, value in values.items() if name not in arrays},
-        "crc32": reduce(lambda checksum, part: zlib.crc32(part.data, checksum), flat, 0),
-    }
-    table = pa.table({"value": pa.chunked_array(flat, pa.float64())}, metadata={"streampca": encode_json(header)})
+    shapes = [[name, list(array.shape)] for name, array in arrays.items()]
+    others = {name: value for name, value in values.items() if name not in arrays}
+    return {"shapes": shapes, "values": others}, [array.ravel() for array in arrays.values()]
+
+
+def unflattened(headers: Iterable[dict[str, Any]], flat: Array) -> Iterator[dict[str, Any]]:
+    start = 0
+    for header in headers:
+        values = dict(header["values"])
+        for name, shape in header["shapes"]:
+            values[name] = flat[start : start + math.prod(shape)].reshape(shape)
+            start += math.prod(shape)
+        yield values
+
+
+def write_arrays(header: dict[str, Any], arrays: Sequence[Array], sink: BinaryIO) -> None:
+    """The arrays end to end in one column, and the header in the metadata."""
+    header = header | {"crc32": reduce(lambda checksum, array: zlib.crc32(array.data, checksum), arrays, 0)}
+    column = pa.chunked_array([columnar.from_numpy(array) for array in arrays], pa.float64())
+    table = pa.table({"value": column}, metadata={HEADER_KEY: encode_json(header)})
     pq.write_table(table, sink, GROUP_VALUES, use_dictionary=False, compression="none", write_statistics=False)
 
 
-def _decode(content: bytes) -> dict[str, Any]:
+def read_arrays(content: bytes) -> tuple[dict[str, Any], Array]:
     file = pq.ParquetFile(pa.BufferReader(content))
-    header = decode_json(file.schema_arrow.metadata[b"streampca"])
-    sizes = [math.prod(shape) for _, shape in header["shapes"]]
-    flat, filled, checksum = np.empty(sum(sizes)), 0, 0
+    header = decode_json(file.schema_arrow.metadata[HEADER_KEY])
+    flat, filled, checksum = np.empty(file.metadata.num_rows), 0, 0
     for group in range(file.num_row_groups):
-        part = file.read_row_group(group, use_threads=False)["value"].to_numpy()
+        part = columnar.to_numpy(file.read_row_group(group, use_threads=False)["value"])
         flat[filled : filled + len(part)] = part
         filled += len(part)
-        checksum = zlib.crc32(part, checksum)
+        checksum = zlib.crc32(part.data, checksum)
     if filled != len(flat) or checksum != header["crc32"]:
         raise ValueError("its checksum does not match")
-    parts = zip(header["shapes"], np.split(flat, np.cumsum(sizes)[:-1]), strict=True)
-    return header["values"] | {name: part.reshape(shape) for (name, shape), part in parts}
+    return header, flat
+
+
+def read_file(path: str, storage: Storage, decode: Callable[[bytes], T], remedy: str) -> T:
+    with explained(StoreError, f"read {path}"):
+        try:
+            content = storage.at(path).read(path)
+        except FileNotFoundError as error:
+            raise StoreError(f"The store has lost {path}. {remedy}") from error
+    try:
+        return decode(content)
+    except DAMAGE as error:
+        raise StoreError(f"{path} is damaged ({one_line(error)}). {remedy}") from error

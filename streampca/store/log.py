@@ -13,7 +13,7 @@ from streampca.fs import paths
 from streampca.fs.system import FileSystem, explained
 from streampca.store import codec
 
-FORMAT = 1
+FORMAT = 2
 _ENTRY = re.compile(r"(\d{10})\.json")
 CREATE_ATTEMPTS = 3
 
@@ -40,13 +40,14 @@ class Version:
     drift: dict[str, Any] | None
     bytes: int  # what it added to the store
     has_total: bool = True  # a merged summary of all its rows
+    ledger: str | None = None  # its file within the store; a version of format 1 has none until it is amended
     restores: int | None = None
     time: str = field(default_factory=now)
 
 
 @dataclass(frozen=True)
 class Commit:
-    """The whole state of the store after a publication or a prune."""
+    """The whole state of the store after a publication, a prune, or an amendment of the current version's ledger."""
 
     number: int
     version: Version
@@ -92,7 +93,7 @@ class Log:
             ) from error
 
     def find(self, number: int) -> Version:
-        """Version n is at entry n, or later by the number of prunes before it."""
+        """Version n is at entry n, or later by the number of prunes and amendments before it."""
         place = number
         while (version := self.read(place).version).number < number:
             place += number - version.number

@@ -19,7 +19,7 @@ _OWNED = re.compile(r"(?P<folder>versions/(?P<draft>\d+)-[0-9a-f]{12})(?:/.*)?|s
 @dataclass(frozen=True)
 class Pruning:
     versions: list[int]
-    targets: list[str]  # version folders and summaries, within the store
+    targets: list[str]  # version folders, packs and amended ledgers, within the store
     bytes: int
     store_bytes: int  # afterwards
 
@@ -30,7 +30,7 @@ def plan_prune(store: Store, head: Commit, keep: int) -> Pruning:
     used: set[str] = set()
     for number in range(oldest, current.number + 1):
         snapshot = store.open(number, head)
-        used |= {snapshot.version.folder, *snapshot.summaries}
+        used |= {snapshot.version.folder, *snapshot.files_used}
 
     doomed: Counter[str] = Counter()
     total, long_ago = 0, time.time() - GRACE

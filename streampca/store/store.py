@@ -5,31 +5,33 @@ import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property
-from typing import BinaryIO, TypeVar
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 from streampca.core.model.model import Model
-from streampca.core.summary.summary import Summary, merge
-from streampca.errors import SettingsError, StoreError, one_line
+from streampca.core.summary.summary import Summary
+from streampca.errors import SettingsError, StoreError
 from streampca.fs import paths
-from streampca.fs.disk import flush_folders, temporary_beside
+from streampca.fs.disk import flush_folders, is_temporary, temporary_beside
 from streampca.fs.storage import Storage
 from streampca.fs.system import FileSystem, explained
-from streampca.store import codec, state, tables
+from streampca.ledger import moves
+from streampca.ledger.entries import Ledger, StoredSummary
+from streampca.store import codec, format1, ledgers, packs, state, tables
 from streampca.store.claim import claim, is_claimed
 from streampca.store.log import Commit, Log, Version
-from streampca.store.state import Member, State
+from streampca.store.state import State
 
 T = TypeVar("T")
 
 # Within a version's folder.
 _STATE = "state/state.json"
-_MEMBERS = "state/files.parquet"
+_LEDGER = "state/ledger.parquet"
 _MODEL = "state/model.parquet"
 _TOTAL = "state/total.parquet"
+_TOTAL_KEY = ""  # as in format 1, whose files have one summary and no keys
 
-_REFIT = "Fit again with --full-refresh, or restore it from a backup."
 _ROLL_BACK = "Restore it from a backup, `rollback` to a version that is whole, or fit into a new folder."
 
 
@@ -84,32 +86,11 @@ class Store:
             raise StoreError(f"{self.path} has versions but no log. Restore its `log` folder, or name a new folder.")
 
     def write(self, name: str, content: bytes) -> None:
-        with self._writing(name) as file:
+        with explained(StoreError, f"write {self.path}/{name}"), self.system.writing(f"{self.path}/{name}") as file:
             file.write(content)
 
-    @contextmanager
-    def _writing(self, name: str) -> Iterator[BinaryIO]:
-        with explained(StoreError, f"write {self.path}/{name}"), self.system.writing(f"{self.path}/{name}") as file:
-            yield file
-
-    def read(self, name: str, decode: Callable[[bytes], T], remedy: str = _ROLL_BACK) -> T:
-        path = f"{self.path}/{name}"
-        with explained(StoreError, f"read {path}"):
-            try:
-                content = self.system.read(path)
-            except FileNotFoundError as error:
-                raise StoreError(f"The store has lost {path}. {remedy}") from error
-        try:
-            return decode(content)
-        except codec.DAMAGE as error:
-            raise StoreError(f"{path} is damaged ({one_line(error)}). {remedy}") from error
-
-    def read_summary(self, name: str) -> Summary:
-        return self.read(name, codec.decode_summary, _REFIT)
-
-    def write_summary(self, name: str, summary: Summary) -> None:
-        with self._writing(name) as file:
-            codec.write_summary(summary, file)
+    def read(self, name: str, decode: Callable[[bytes], T]) -> T:
+        return codec.read_file(f"{self.path}/{name}", self.storage, decode, _ROLL_BACK)
 
     def summary_folder(self, entry: int) -> str:
         """Summaries are filed under the log entry that they were made for.
@@ -118,6 +99,14 @@ class Store:
         lets a prune work beside a run.
         """
         return f"summaries/{entry:010d}"
+
+    def leftovers(self, entries: range) -> dict[str, StoredSummary]:
+        """By key, the summaries that were made for these log entries, as by a run that failed or lost a race."""
+        with explained(StoreError, f"list {self.path}/summaries"):
+            files = [
+                each for entry in entries for each in self.system.walk(f"{self.path}/{self.summary_folder(entry)}")
+            ]
+            return packs.index([file for file in files if not is_temporary(file.path)], self.storage)
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Of the files below a folder of the store, by their names within the store."""
@@ -140,16 +129,27 @@ class Store:
                     self.system.remove([f"{self.path}/{folder}"])
             raise
 
-    def write_version(
-        self, folder: str, new: State, members: list[Member], total: Summary | None, model: Model
-    ) -> None:
-        for name, table in tables.each(model, new.recipe, new.tally, new.settings["model"]["varimax"]):
+    def write_version(self, folder: str, new: State, ledger: Ledger, total: Summary | None, model: Model) -> str:
+        """Returns the name of its ledger."""
+        for name, table in tables.each(model, new.recipe, new.tally, new.pipeline.model.varimax):
             self.write(f"{folder}/{name}.parquet", codec.encode_table(table, use_dictionary=False))
         self.write(f"{folder}/{_STATE}", state.encode_state(new))
-        self.write(f"{folder}/{_MEMBERS}", state.encode_members(members))
+        self.write(f"{folder}/{_LEDGER}", ledgers.encode_ledger(ledger, self.path))
         self.write(f"{folder}/{_MODEL}", codec.encode_model(model))
         if total:
-            self.write_summary(f"{folder}/{_TOTAL}", total)
+            packs.write_pack(f"{self.path}/{folder}/{_TOTAL}", [packs.Record(_TOTAL_KEY, total)], self.storage)
+        return f"{folder}/{_LEDGER}"
+
+    def amend(self, head: Commit, ledger: Ledger) -> Commit:
+        """Records where the current version's files are now. That changes no output, so it is no new version."""
+        name = f"{self.summary_folder(head.number + 1)}/{uuid.uuid4().hex}.ledger.parquet"
+        self.write(name, content := ledgers.encode_ledger(ledger, self.path))
+        flush_folders([f"{self.path}/{name}"], self.path)
+        commit = Commit(
+            head.number + 1, replace(head.version, ledger=name), head.oldest, head.store_bytes + len(content)
+        )
+        self.log.append(commit)
+        return commit
 
     def commit(self, head: Commit | None, version: Version) -> Commit:
         """Makes the version current, or raises LostRace if `head` is no longer the newest entry."""
@@ -190,38 +190,52 @@ class Snapshot:
     version: Version
 
     @cached_property
-    def state(self) -> State:
-        return self.store.read(f"{self.version.folder}/{_STATE}", state.decode_state)
+    def _document(self) -> dict[str, Any]:
+        return self.store.read(f"{self.version.folder}/{_STATE}", codec.decode_json)
 
     @cached_property
-    def members(self) -> list[Member]:
-        return self.store.read(f"{self.version.folder}/{_MEMBERS}", state.decode_members)
+    def state(self) -> State:
+        return state.state_of(self._document)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """With its inputs where they are now, if they have moved along with the store."""
+        store, settings = self.store, self.state.pipeline
+        if self.version.ledger:
+            ledger, home = store.read(self.version.ledger, partial(ledgers.decode_ledger, store=store.path))
+        else:
+            known = {"store": store.path, "inputs": settings.input.path, "forgotten": self._document["forgotten"]}
+            ledger = store.read(f"{self.version.folder}/{format1.FILES}", partial(format1.decode_files, **known))
+            home = settings.output.path
+        return moves.moved(ledger, moves.moves_with(ledger.entries, home, store.path, store.storage))
 
     @property
-    def summaries(self) -> set[str]:
-        """The names of those that it uses."""
-        return self.store.read(f"{self.version.folder}/{_MEMBERS}", state.decode_summary_names)
+    def files_used(self) -> set[str]:
+        """Outside its folder, by their names within the store."""
+        if name := self.version.ledger:
+            return {name, *self.store.read(name, ledgers.decode_packs)}
+        return self.store.read(f"{self.version.folder}/{format1.FILES}", format1.decode_packs)
 
     @cached_property
     def model(self) -> Model:
         return self.store.read(f"{self.version.folder}/{_MODEL}", codec.decode_model)
 
     @property
-    def total_name(self) -> str:
-        return f"{self.version.folder}/{_TOTAL}"
+    def stored_total(self) -> StoredSummary | None:
+        path = f"{self.store.path}/{self.version.folder}/{_TOTAL}"
+        return StoredSummary(path, _TOTAL_KEY) if self.version.has_total else None
 
     def total(self) -> Summary:
         """Of all its rows, unless Krylov fitted them."""
-        if self.version.has_total:
-            return self.store.read_summary(self.total_name)
-        weights = {name: m.weight for m in self.members if m.weight is not None for name in m.summaries}
-        return merge([self.store.read_summary(name).weighted(weight) for name, weight in weights.items()])
+        if self.stored_total:
+            return next(packs.load([self.stored_total], self.store.storage))
+        return packs.total_of(self.ledger.weights, self.store.storage)
 
     @property
     def paths(self) -> dict[str, str | None]:
         folder = f"{self.store.path}/{self.version.folder}"
-        settings = self.state.settings
-        names = [*tables.NAMES, "rotated"] if settings["model"]["varimax"] else tables.NAMES
+        settings = self.state.pipeline
+        names = [*tables.NAMES, "rotated"] if settings.model.varimax else tables.NAMES
         scores = None if self.state.rows_unscored is None else f"{folder}/scores"
-        report = {"report": f"{folder}/report.html"} if settings["output"]["report"] else {}
+        report = {"report": f"{folder}/report.html"} if settings.output.report else {}
         return {**{name: f"{folder}/{name}.parquet" for name in names}, "scores": scores, **report}

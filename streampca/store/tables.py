@@ -5,17 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from streampca import columnar
 from streampca.core.factors import Array
 from streampca.core.model import diagnostics
 from streampca.core.model.model import Model, component_names
-from streampca.data.recipe import Recipe
+from streampca.features.recipe import Recipe
 
 NAMES = ("loadings", "variance", "features", "projection", "contributions")
 
 
 def variance(model: Model) -> pa.Table:
     known = len(model.variances)
-    return pa.table(
+    return columnar.table(
         {
             "component": component_names(known),
             "sdev": np.sqrt(model.variances),
@@ -29,16 +30,18 @@ def variance(model: Model) -> pa.Table:
 
 def by_feature(matrix: Array, features: Sequence[str], prefix: str = "PC") -> pa.Table:
     columns = zip(component_names(matrix.shape[1], prefix), matrix.T, strict=True)
-    return pa.table({"feature": pa.array(features, pa.string()), **dict(columns)})
+    return columnar.table({"feature": columnar.from_texts(features), **dict(columns)})
 
 
 def contributions(model: Model, features: Sequence[str]) -> pa.Table:
-    names = pa.array(features, pa.string())
+    names = columnar.from_texts(features)
     correlation = diagnostics.correlations(model).ravel("F")
-    return pa.table(
+    return columnar.table(
         {
             "feature": pa.chunked_array([names] * model.components),
-            "component": pa.chunked_array(pa.repeat(name, len(names)) for name in component_names(model.components)),
+            "component": pa.chunked_array(
+                pa.repeat(columnar.scalar(name), len(names)) for name in component_names(model.components)
+            ),
             "correlation": correlation,
             "cos2": correlation**2,
             "contribution": diagnostics.contributions(model).ravel("F"),
@@ -48,19 +51,19 @@ def contributions(model: Model, features: Sequence[str]) -> pa.Table:
 
 def projection(model: Model, recipe: Recipe) -> pa.Table:
     table = by_feature(model.projection, recipe.names)
-    table = table.add_column(1, "center", [model.mean if model.centred else np.zeros(recipe.width)])
+    table = table.add_column(1, "center", columnar.from_numpy(model.mean if model.centred else np.zeros(recipe.width)))
     for name in ("column", "step", "category"):
-        table = table.append_column(name, pa.array([getattr(one, name) for one in recipe.features], pa.string()))
+        table = table.append_column(name, columnar.from_texts([getattr(one, name) for one in recipe.features]))
     return table
 
 
 def each(model: Model, recipe: Recipe, tally: Mapping[str, int], rotated: bool) -> Iterator[tuple[str, pa.Table]]:
     """One at a time, as each may be large."""
     names = recipe.names
-    missing = [tally.get(f"missing:{name}", 0) for name in names]
+    missing = np.array([tally.get(f"missing:{name}", 0) for name in names], np.int64)
     yield "loadings", by_feature(model.axes, names)
     yield "variance", variance(model)
-    yield "features", pa.table({"feature": names, "mean": model.mean, "sdev": model.sdev, "missing": missing})
+    yield "features", columnar.table({"feature": names, "mean": model.mean, "sdev": model.sdev, "missing": missing})
     yield "projection", projection(model, recipe)
     yield "contributions", contributions(model, names)
     if rotated:

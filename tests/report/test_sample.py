@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from streampca.pipeline.planning import batches
+from streampca.engine import chunks
 from tests.report.support import columns, correlated, findings, fit, report, words
 from tests.support import components, sets, succeed, write
 
@@ -33,7 +33,7 @@ def test_sample_is_the_same_for_any_workers_and_chunks(monkeypatch):
     write_numbered(correlated(40_000, 3), [15_000], row_group_size=3_000)
     fit()
     alone = sampled_ids(workers=1)
-    monkeypatch.setattr(batches, "CHUNK_VALUES", 9_000)
+    monkeypatch.setattr(chunks, "CHUNK_VALUES", 9_000)
     assert np.array_equal(alone, sampled_ids(workers=3))
 
 

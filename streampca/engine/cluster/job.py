@@ -14,12 +14,12 @@ from weakref import WeakValueDictionary
 from distributed import get_worker
 
 import streampca
-from streampca.data.types import Schema
 from streampca.engine.blas import BLAS
 from streampca.engine.budget import Budget
 from streampca.engine.runner import Job
 from streampca.errors import ResourceError
 from streampca.fs.system import explained
+from streampca.sources.schema import Schema
 
 REPORT_EVERY = 0.5  # seconds
 
@@ -42,7 +42,7 @@ class WorkerJob:
     schemas: list[Schema]  # that the packed items refer to
 
     def __call__(self, packed: bytes) -> Any:
-        with _turn(self):
+        with _slot(self):
             report = _Report(self.topic, self.token)
             result = self.job.run(_Unpacker(packed, self.schemas).load(), report.advance)
             report.send()
@@ -69,7 +69,7 @@ def pack(items: Iterable[Any]) -> tuple[list[bytes], list[Schema]]:
 
     class Packer(pickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
-            return numbers.setdefault(value, len(numbers)) if type(value) is Schema else None
+            return numbers.setdefault(value, len(numbers)) if isinstance(value, Schema) else None
 
     packed = []
     for item in items:
@@ -115,7 +115,7 @@ _slots: WeakValueDictionary[tuple[str, str], threading.Semaphore] = WeakValueDic
 
 
 @contextmanager
-def _turn(job: WorkerJob) -> Iterator[None]:
+def _slot(job: WorkerJob) -> Iterator[None]:
     """Waits until the memory budget allows another task in this worker."""
     address = get_worker().address
     with _lock:

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -17,19 +16,20 @@ from distributed import KilledWorker
 
 import streampca
 from streampca.engine import graphs, machine
-from streampca.engine.budget import Budget, fit_budget
+from streampca.engine.budget import Budget, Combine, fit_budget
 from streampca.engine.cluster.clients import Connect
 from streampca.engine.cluster.job import WorkerJob, pack
 from streampca.engine.cluster.roster import LEAST_PATIENCE, Roster
 from streampca.engine.memory_estimate import Demand
-from streampca.engine.runner import Combine, Pass, Progress, R, Runner, T, default_memory
+from streampca.engine.runner import Pass, Progress, R, Runner, T, default_memory
 from streampca.errors import ResourceError, count, size
 from streampca.fs.storage import Storage
-from streampca.fs.worker_writes import fenced
+from streampca.fs.worker_writes import scratch_space
 
 POLL_EVERY = 0.5  # seconds
 SAMPLED_INPUTS = 8
-_NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1TB"}  # a graph holds footers, never rows
+_NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1TB"}  # a graph holds metadata, never rows
+LEAST_TASKS = 64  # its size is not known until it has started
 
 
 class ClusterRunner(Runner):
@@ -54,6 +54,12 @@ class ClusterRunner(Runner):
     def close(self) -> None:
         self._open.close()
 
+    def least_tasks(self, are_remote: bool) -> int:
+        return LEAST_TASKS
+
+    def _local(self) -> Runner:
+        return Runner(self.storage, None, self.memory, self.progress, self.retries)
+
     def estimate(self, demand: Demand) -> Budget | None:
         return None
 
@@ -71,10 +77,10 @@ class ClusterRunner(Runner):
                 self._connect()
             workers = self._roster.awaited()
         budgets = [
-            fit_budget(replace(demand, afterwards=0), threads, self.memory or default_memory(available, used), used)
+            fit_budget(demand._replace(afterwards=0), threads, self.memory or default_memory(available, used), used)
             for threads, available, used in set(workers)
         ]
-        return min(budgets, key=attrgetter("workers", "block_rows", "prefetch", "group_bytes", "decoders", "spare"))
+        return min(budgets, key=attrgetter("workers", "block_rows", "prefetch", "section_bytes", "decoders", "spare"))
 
     def everywhere(self, function: Callable[[], object]) -> None:
         """A worker that cannot be reached is passed over: this is for tidying up, also after a failure."""
@@ -86,7 +92,7 @@ class ClusterRunner(Runner):
         if not task.items:
             return []
         budget = self.budget(task.demand)
-        with fenced(self.storage, task.writes) as (storage, mark):
+        with scratch_space(self.storage, task.writes) as (storage, mark):
             must_see = {path: f"the input {path}" for path in _sample(task.reads)}
             must_see |= {mark: f"the output {task.writes}"} if mark else {}
             self._tally = tally = _Tally()

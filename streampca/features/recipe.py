@@ -1,0 +1,134 @@
+"""The recipe says how a part's columns become features. A store pins it, and scoring replays it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.features.filters import Condition, any_rules_out
+from streampca.sources.part import Query
+
+Step = Literal["none", "log", "log1p", "one_hot"]
+Missing = Literal["error", "drop", "mean"]
+
+
+class Feature(NamedTuple):
+    name: str
+    column: str
+    step: Step
+    category: str | None = None
+
+
+@dataclass(frozen=True)
+class FeatureColumn:
+    """A column that gives one feature, one per element of a vector, or one per category."""
+
+    column: str
+    step: Step = "none"
+    length: int | None = None
+    categories: tuple[str, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) or self.length or 1
+
+    @property
+    def features(self) -> list[Feature]:
+        if self.categories:
+            return [Feature(f"{self.column}={value}", self.column, self.step, value) for value in self.categories]
+        names = [f"{self.column}[{index}]" for index in range(self.length)] if self.length else [self.column]
+        return [Feature(name, self.column, self.step) for name in names]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    sources: tuple[FeatureColumn, ...]
+    conditions: tuple[Condition, ...] = ()  # on rows; those on partition keys only pick files
+    missing: Missing = "error"
+    weights: str | None = None
+    is_replay: bool = False  # on new rows, which no filter protects
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        return [feature for source in self.sources for feature in source.features]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @cached_property
+    def width(self) -> int:
+        return sum(source.width for source in self.sources)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """Every column that a fit reads."""
+        names = [source.column for source in self.sources] + [each.column for each in self.conditions]
+        return list(dict.fromkeys(names + ([self.weights] if self.weights else [])))
+
+    @cached_property
+    def feature_columns(self) -> tuple[str, ...]:
+        return tuple(source.column for source in self.sources)
+
+    @cached_property
+    def query(self) -> Query:
+        """What to ask of a part."""
+        widths = {source.column: source.length or 1 for source in self.sources}
+        is_plain = self.columns == self.names and all(source.step == "none" for source in self.sources)
+        return Query(
+            tuple(self.columns),
+            widths=tuple(widths.get(name, 1) for name in self.columns),
+            is_plain=is_plain and not self.conditions and not self.weights,
+            rules_out=partial(any_rules_out, self.conditions) if self.conditions else None,
+        )
+
+    def query_with(self, labels: Sequence[str]) -> Query:
+        return replace(self.query, labels=tuple(labels)) if labels else self.query
+
+    @cached_property
+    def runs(self) -> list[tuple[FeatureColumn, tuple[str, ...]]]:
+        """Neighbouring scalar columns with one step, which are converted together, and the first of each run."""
+        alike = groupby(self.sources, lambda each: each if each.length or each.categories else each.step)
+        runs = (list(sources) for _, sources in alike)
+        return [(run[0], tuple(source.column for source in run)) for run in runs]
+
+    @property
+    def remedy_for_missing(self) -> str:
+        if self.is_replay:
+            return "Supply the values, or fit the model with `missing: drop` or `missing: mean`."
+        return "Set `missing: drop` or `missing: mean`, or leave the column out with `exclude`."
+
+    def unlogged(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Undoes the logarithms, in place."""
+        start = 0
+        for source in self.sources:
+            part, start = rows[:, start : start + source.width], start + source.width
+            if undo := {"log": np.exp, "log1p": np.expm1}.get(source.step):
+                undo(part, out=part)
+        return rows
+
+    @cached_property
+    def for_new_rows(self) -> "Recipe":
+        """Without what only selects and weighs the training rows."""
+        return Recipe(self.sources, missing=self.missing, is_replay=True)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "sources": [dict(vars(source)) for source in self.sources],
+            "conditions": [asdict(condition) for condition in self.conditions],
+            "missing": self.missing,
+            "weights": self.weights,
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Recipe":
+        return cls(
+            tuple(FeatureColumn(**each | {"categories": tuple(each["categories"])}) for each in data["sources"]),
+            tuple(Condition(**each | {"values": tuple(each["values"])}) for each in data["conditions"]),
+            data["missing"],
+            data["weights"],
+        )

@@ -1,0 +1,194 @@
+"""New files may hold rows that the ledger has already: those of a file that was compacted, copied or rewritten.
+
+Witnesses decide where they can. Where they cannot, a file's place and its count of rows must do.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from streampca.engine.runner import Runner
+from streampca.errors import count
+from streampca.features.recipe import Recipe
+from streampca.fs import paths
+from streampca.ledger import witnesses
+from streampca.ledger.entries import Entry, Presence, Standing
+from streampca.ledger.identity import Whereabouts, is_lookalike, keys_conflict
+from streampca.ledger.witnesses import Verdict
+from streampca.sources.files import File
+from streampca.sources.formats import Opener
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Doubt:
+    entries: list[Entry]
+    heirs: list[File]  # the files that may hold their rows now
+    reason: str
+    is_proven: bool = False  # their rows were found there
+
+
+@dataclass
+class Overlaps:
+    doubts: list[Doubt] = field(default_factory=list)
+    repeats: dict[Entry, list[File]] = field(default_factory=dict)  # listed files whose rows arrivals have too
+
+
+def find_overlaps(
+    suspects: Sequence[Entry],
+    arrivals: Sequence[File],
+    found: Whereabouts,
+    recipe: Recipe,
+    opener: Opener,
+    runner: Runner,
+    expects_rewrites: bool = False,
+) -> Overlaps:
+    """`suspects` are the entries whose rows must not come in again, whatever has become of their files.
+
+    With `expects_rewrites`, a folder whose files were swapped for others is in doubt even if no row is the same.
+    """
+    suspects = [entry for entry in suspects if entry.rows and not entry.is_from_memory]
+    if not suspects:
+        return Overlaps()
+    inquiry = _Inquiry(suspects, [file for file in arrivals if opener.one(file).rows], found, opener)
+    inquiry.search(recipe, runner)
+    return inquiry.overlaps(expects_rewrites)
+
+
+class _Inquiry:
+    def __init__(self, suspects: list[Entry], arrivals: list[File], found: Whereabouts, opener: Opener) -> None:
+        self.suspects, self.arrivals, self.found, self.opener = suspects, arrivals, found, opener
+        self.by_folder = _grouped((file.folder, file) for file in arrivals)
+        self.by_digest = _grouped((opener.one(file).digest, file) for file in arrivals)
+        self.just_vanished = [e for e in suspects if e not in found.present and e.presence is Presence.PRESENT]
+        self.earlier = list(self._compacted_earlier())
+
+    def search(self, recipe: Recipe, runner: Runner) -> None:
+        files = [*self.arrivals, *(whole.file for _, whole in self.earlier)]
+        partitions = {file.hive: file for file in files}.values()
+        examples = {entry.file.hive: entry.file for entry in self.suspects}
+        possible = {
+            hive for hive, file in examples.items() if any(not keys_conflict(file, each) for each in partitions)
+        }
+        sought = [entry.witnesses for entry in self.suspects if entry.witnesses and entry.file.hive in possible]
+        self.sightings = witnesses.search(self.opener.all(files) if sought else [], sought, recipe, runner)
+
+    def overlaps(self, expects_rewrites: bool) -> Overlaps:
+        overlaps, arriving, unexplained = Overlaps(), set(self.arrivals), []
+        proven: dict[tuple[File, bool, bool], Doubt] = {}
+        for entry in self.suspects:
+            is_present, is_forgotten = entry in self.found.present, entry.standing is Standing.FORGOTTEN
+            holders = [file for file in self._holders(entry) if file in arriving]
+            verdict = self.sightings.verdict(entry.witnesses, set(holders))
+            if (now := self.found.overwritten.get(entry)) in arriving:
+                overlaps.doubts.append(Doubt([entry], [now], f"{entry.file.path} has changed"))
+            elif is_present and not is_forgotten and self.sightings.may_be_chance(entry.rows or 0, holders):
+                pass
+            elif entry in self.found.listed and not is_forgotten:
+                if verdict is Verdict.FOUND:
+                    overlaps.repeats[entry] = holders
+            elif verdict is not Verdict.ABSENT and (copy := self._copy_of(entry)):
+                reason = f"{copy.path} looks like a copy of {entry.file.path}"
+                overlaps.doubts.append(Doubt([entry], [copy], reason, verdict is Verdict.FOUND))
+            elif verdict is Verdict.FOUND:
+                doubt = proven.setdefault((holders[0], is_present, is_forgotten), Doubt([], [], "", True))
+                doubt.entries.append(entry)
+                doubt.heirs.extend([*holders, *(() if doubt.heirs else self.by_folder[holders[0].folder])])
+            elif not is_present and entry.presence is not Presence.SUPERSEDED:
+                unexplained.append((entry, verdict))
+        for (holder, _, _), doubt in proven.items():
+            reason = f"{holder.path} holds rows of {_names(doubt.entries)}"
+            overlaps.doubts.append(Doubt(doubt.entries, list(dict.fromkeys(doubt.heirs)), reason, is_proven=True))
+        compacted = {holder.folder for holder, _, _ in proven}
+        rewritten = self.by_folder.keys() - compacted if expects_rewrites else set()
+        overlaps.doubts += self._by_circumstance(unexplained, rewritten)
+        explained = {entry for doubt in overlaps.doubts for entry in doubt.entries}
+        overlaps.doubts += [doubt for doubt in self._counted_twice() if explained.isdisjoint(doubt.entries)]
+        return overlaps
+
+    def _holders(self, entry: Entry) -> list[File]:
+        return [file for file in self.sightings.holders(entry.witnesses) if not keys_conflict(entry.file, file)]
+
+    def _copy_of(self, entry: Entry) -> File | None:
+        """In another partition, an equal file holds other rows, unless the original went as it came."""
+        if entry.presence is Presence.SUPERSEDED:
+            return None
+        may_have_moved = entry not in self.found.present and entry.presence is Presence.PRESENT
+        copies = (file for file in self.by_digest.get(entry.digest, ()) if is_lookalike(entry, self.opener.one(file)))
+        return next((file for file in copies if may_have_moved or not keys_conflict(entry.file, file)), None)
+
+    def _by_circumstance(self, vanished: Sequence[tuple[Entry, Verdict]], rewritten: set[str]) -> Iterator[Doubt]:
+        by_folder: dict[tuple[str, bool], list[Entry]] = defaultdict(list)
+        unknown = []
+        for entry, verdict in vanished:
+            is_forgotten, is_recent = entry.standing is Standing.FORGOTTEN, entry.presence is Presence.PRESENT
+            # A partition whose files are swapped for others has been written again, perhaps with corrected values.
+            is_backfill = is_recent and (entry.file.hive or entry.file.folder in rewritten) and not is_forgotten
+            is_unknown = verdict is Verdict.UNKNOWN
+            near = [entry.file.folder, *(paths.ancestors(entry.file.folder) if is_forgotten else ())]
+            folder = next((each for each in near if each in self.by_folder), None)
+            if folder and (is_backfill or (is_unknown and (is_recent or not entry.witnesses))):
+                by_folder[folder, is_forgotten].append(entry)
+            elif is_unknown and not is_forgotten:
+                unknown.append(entry)
+        for (folder, _), entries in by_folder.items():
+            heirs = self.by_folder[folder]
+            yield Doubt(entries, heirs, f"{_have(entries)} gone and the folder has gained {paths.name(heirs[0].path)}")
+
+        rows = sum(self.opener.one(file).rows for file in self.arrivals)
+        groups = [unknown, *_grouped((entry.file.folder, entry) for entry in unknown).values()]
+        for entries in groups:
+            if 0 < len(self.arrivals) < len(entries) and sum(entry.rows or 0 for entry in entries) == rows:
+                reason = f"{_have(entries)} gone, and fewer files, such as {self.arrivals[0].path}, have as many rows"
+                yield Doubt(entries, self.arrivals, reason)
+                return
+
+    def _compacted_earlier(self) -> Iterator[tuple[list[Entry], Entry]]:
+        """Files that have just vanished, and one of their folder that came no earlier and has as many rows."""
+        counted = (entry for entry in self.just_vanished if entry.standing is not Standing.FORGOTTEN)
+        folders = _grouped((entry.file.folder, entry) for entry in counted)
+        sums = {(folder, sum(each.rows or 0 for each in parts)): parts for folder, parts in folders.items()}
+        for whole in self._survivors() if sums else ():
+            parts = sums.get((whole.file.folder, whole.rows or 0), [])
+            if len(parts) > 1 and whole.arrival >= max(each.arrival for each in parts):
+                yield parts, whole
+
+    def _counted_twice(self) -> Iterator[Doubt]:
+        """A compaction or a move writes before it deletes. A run between the two has counted both."""
+        for parts, whole in self.earlier:
+            holder = {whole.file}
+            verdicts = {self.sightings.verdict(each.witnesses, holder & {*self._holders(each)}) for each in parts}
+            is_later = whole.arrival > max(each.arrival for each in parts)
+            if Verdict.FOUND in verdicts or (verdicts == {Verdict.UNKNOWN} and is_later):
+                which = f"{paths.name(whole.file.path)}{', which came later,' * is_later}"
+                yield Doubt(parts, [whole.file], f"{_have(parts)} gone, and {which} has as many rows")
+        told = {entry for parts, _ in self.earlier for entry in parts}
+        survivors = _grouped((entry.digest, entry) for entry in self._survivors()) if self.just_vanished else {}
+        for entry in self.just_vanished:
+            twins = (each for each in survivors.get(entry.digest, ()) if each.sample == entry.sample != "")
+            heirs = [each.file for each in twins if not keys_conflict(entry.file, each.file)]
+            heirs += [each.file for digest in entry.repeated_in for each in survivors.get(digest, ())]
+            if heirs and entry.standing is not Standing.FORGOTTEN and entry not in told:
+                yield Doubt([entry], heirs, f"{_have([entry])} gone, and its rows also count in {heirs[0].path}", True)
+
+    def _survivors(self) -> Iterator[Entry]:
+        entries = self.found.ledger.entries
+        return (e for e in entries if e in self.found.present and e.standing is not Standing.FORGOTTEN)
+
+
+def _grouped(pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
+    groups: dict[str, list[T]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups
+
+
+def _names(entries: list[Entry]) -> str:
+    others = len(entries) - 1
+    return entries[0].file.path + (f" and {count(others, 'other file')}" if others else "")
+
+
+def _have(entries: list[Entry]) -> str:
+    return f"{_names(entries)} {'have' if len(entries) > 1 else 'has'}"

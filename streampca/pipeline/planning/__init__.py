@@ -1,1 +1,0 @@
-"""From settings, a store and its input to a plan, before any row is fitted."""

@@ -1,1 +1,0 @@
-"""The scoring pass, and the folders that `transform` and `reconstruct` keep."""

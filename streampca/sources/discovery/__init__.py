@@ -1,0 +1,1 @@
+"""Which files an input names: folders, patterns and table formats."""

@@ -1,0 +1,1 @@
+"""Arrays, tables and batch readers in this process."""

@@ -1,0 +1,1 @@
+"""Parquet files. Nothing outside this folder knows an input's footer or its row groups."""
