@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 from streampca.engine import chunks
 from streampca.engine.memory_estimate import mapping_demand, row_values
 from streampca.engine.runner import Pass, Runner
+from streampca.engine.shape import block_rows
 from streampca.features.prepare import Prepared
 from streampca.features.reading import Advance, read_prepared
 from streampca.features.recipe import Recipe
+from streampca.sources.memory.arrays import InMemory
 from streampca.sources.part import Part, Piece, Reading
 
 R = TypeVar("R")
@@ -30,6 +32,8 @@ def fold_blocks(
         tasks = chunks.cut(parts, width)
     else:
         tasks = [(piece,) for piece in chunks.share_out(parts[0], width, 1, runner)]
+    if isinstance(parts[0], InMemory) and len(tasks) == 1 and not runner.memory:  # one block at a time needs no budget
+        return work(read_prepared(tasks[0], recipe, Reading(runner.storage, block_rows(width)), labels=labels))
     if not tasks:
         return work(iter(()))
     demand, rows = mapping_demand(parts, recipe, len(tasks), labels), sum(part.rows for part in parts)

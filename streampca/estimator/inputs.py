@@ -10,6 +10,7 @@ import numpy as np
 from streampca.engine.runner import Runner
 from streampca.engine.running import running
 from streampca.errors import DataError
+from streampca.fit.fit import Fit
 from streampca.fs import paths
 from streampca.fs.storage import Storage
 from streampca.settings.config import Config
@@ -40,9 +41,10 @@ def input_of(data: Any, weights: Any = None) -> Part | list[str]:
     return part_of(data, weights)
 
 
-def parts_of(data: Any, storage: Storage) -> list[Part]:
+def parts_of(data: Any, fit: Fit, runner: Runner) -> list[Part]:
+    """To apply the fit to."""
     given = input_of(data)
-    return open_inputs(given, storage) if isinstance(given, list) else [given]
+    return open_inputs(given, runner.storage, fit.pipeline.input.format) if isinstance(given, list) else [given]
 
 
 def local_runner(settings: Settings | None) -> Runner:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from streampca.core.factors import Array
 from streampca.core.model.model import Model, component_names
 from streampca.engine.runner import LazyPart, Runner
+from streampca.estimator.inputs import parts_of
 from streampca.features import choice
 from streampca.features.catalog import Catalog
 from streampca.features.matching import matched, positional
@@ -29,13 +30,15 @@ def recipe_for(parts: Sequence[Part], fit: Fit, runner: Runner) -> Recipe:
 
 
 def of_features(
-    parts: list[Part], fit: Fit, function: Callable[..., Any], names: Sequence[str], container: str, runner: Runner
+    data: Any, fit: Fit, function: Callable[..., Any], names: Sequence[str], container: str, runner: Runner
 ) -> Any:
+    parts = parts_of(data, fit, runner)
     return _mapped(Rowwise(recipe_for(parts, fit, runner), function, names, container), parts, fit, runner)
 
 
-def reconstructed(parts: list[Part], model: Model, recipe: Recipe, runner: Runner) -> Any:
+def reconstructed(data: Any, fit: Fit, model: Model, runner: Runner) -> Any:
     """Scores go by name if they are named as Python or the commands name them, and otherwise by position."""
+    parts, recipe = parts_of(data, fit, runner), fit.recipe
     scores, names = positional(model.components, "drop"), None
     if not parts[0].width:
         known = Catalog(parts, runner.storage).entries.keys()

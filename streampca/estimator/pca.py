@@ -109,24 +109,23 @@ class PCA(Parameters, Attributes, TransformerMixin, BaseEstimator, auto_wrap_out
         """The scores. Dask input gives a lazy result of its kind, and a path gives a lazy Dask dataframe."""
         output = vars(self).get("_sklearn_output_config", {}).get("transform") or get_config()["transform_output"]
         model, runner = self._model, local_runner(self.config)
-        parts, names = parts_of(X, runner.storage), mapping.score_names(model.components)
-        return mapping.of_features(parts, self._held.latest, model.scores, names, output, runner)
+        return mapping.of_features(
+            X, self._held.latest, model.scores, mapping.score_names(model.components), output, runner
+        )
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows that scores stand for, in the features' own units."""
         model, runner = self._model, local_runner(self.config)
-        return mapping.reconstructed(parts_of(X, runner.storage), model, self._fit.recipe, runner)
+        return mapping.reconstructed(X, self._fit, model, runner)
 
     def score_samples(self, X: Any) -> Any:
         """The log-likelihood of each row under probabilistic PCA."""
         density, runner = self._gaussian().log_density, local_runner(self.config)
-        return mapping.of_features(
-            parts_of(X, runner.storage), self._fit, density, ["log_likelihood"], "vector", runner
-        )
+        return mapping.of_features(X, self._fit, density, ["log_likelihood"], "vector", runner)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`, over the rows that have one."""
-        work, parts = partial(_summed, self._gaussian()), parts_of(X, local_runner(self.config).storage)
+        work, parts = partial(_summed, self._gaussian()), parts_of(X, self._fit, local_runner(self.config))
         with runner_for(self.config, has_files=bool(parts[0].file)) as runner:
             total, rows = fold_blocks(
                 "scoring", parts, mapping.recipe_for(parts, self._fit, runner), work, added_up, runner
@@ -168,7 +167,7 @@ class PCA(Parameters, Attributes, TransformerMixin, BaseEstimator, auto_wrap_out
         """
         self._model  # noqa: B018
         with runner_for(self.config) as runner:
-            parts = [] if X is None else parts_of(X, runner.storage)
+            parts = [] if X is None else parts_of(X, self._fit, runner)
             return figures.figure(self._fit, name, parts, {"color": color, "label": label}, options, runner)
 
     def save(self, store: Path, *, features: str | Sequence[str] | None = None, accept: bool = False) -> int:

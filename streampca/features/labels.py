@@ -37,6 +37,8 @@ def common_type(candidates: Sequence[pa.DataType]) -> pa.DataType:
 
 def _without_views(type: pa.DataType) -> pa.DataType:
     """Parquet stores a view as it does any other text, and PyArrow cannot filter one."""
+    if pa.types.is_dictionary(type):
+        return pa.dictionary(type.index_type, _without_views(type.value_type), type.ordered)
     if pa.types.is_struct(type):
         return pa.struct([field.with_type(_without_views(field.type)) for field in type])
     if pa.types.is_list(type) or pa.types.is_large_list(type):

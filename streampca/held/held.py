@@ -46,7 +46,11 @@ class HeldFit:
     @classmethod
     def first(cls, found: Survey, runner: Runner) -> "HeldFit":
         """`run` solves the model at once, and `update` leaves that for later."""
-        fit = fitting.fit(found, make_plan(found, runner), runner, solves=found.request.action == "run")
+        request, width = found.request, found.columns.recipe.width
+        if request.action == "update" and isinstance(part := request.part, InMemory) and _may_wait(part, width, runner):
+            empty = Fit(request.pipeline, found.columns, Ledger(), 0, Counter(), Summary.empty(width))
+            return cls(empty, {})._with_waiting(part, request.pipeline, runner)
+        fit = fitting.fit(found, make_plan(found, runner), runner, solves=request.action == "run")
         return cls(fit, found.changes.skipped)
 
     @classmethod
@@ -95,8 +99,7 @@ class HeldFit:
             recipe = matched(parts, before.recipe, before.columns.has_names, runner.storage)
             if recipe is not before.recipe or not part:  # the first table or file names the features
                 return replace(self, latest=merging.named(self.fit, recipe.sources), waiting=()).added(request, runner)
-        is_small = isinstance(part, InMemory) and 8 * part.rows * before.recipe.width < BLOCK_BYTES
-        if isinstance(part, InMemory) and is_small and before.total and not runner.memory:
+        if isinstance(part, InMemory) and before.total and _may_wait(part, before.recipe.width, runner):
             return self._with_waiting(part, request.pipeline, runner)
         return self._refitted(request, self.fit, runner)
 
@@ -127,7 +130,7 @@ class HeldFit:
         """The rows are copied, since the caller may fill its array again."""
         recipe, blocks = self.latest.recipe, []
         is_single = part.is_single(recipe.feature_columns)
-        for prepared in read_prepared([part.whole()], recipe, Reading(runner.storage, part.rows or 1)):
+        for prepared in read_prepared([part.whole()], recipe, Reading(runner.storage, part.rows)):
             for block in prepared.block.dense():
                 dtype = np.float32 if is_single and block.values.itemsize <= 4 else np.float64
                 blocks.append(Block(block.values.astype(dtype, order="C"), block.weights, block.tally))
@@ -145,6 +148,11 @@ class HeldFit:
         if self.loaded and self.loaded.model and self.loaded.model.total_variance:
             fit.model = fit.following(self.loaded)[0]
         return fit
+
+
+def _may_wait(part: InMemory, width: int, runner: Runner) -> bool:
+    """Under a limit on memory, every call is budgeted."""
+    return 0 < 8 * part.rows * width < BLOCK_BYTES and not runner.memory
 
 
 def _refuse_ageing(pipeline: Pipeline) -> None:

@@ -37,6 +37,7 @@ class Conversion:
     labels: Callable[[Catalog], list[str]]
     wishes: choice.Wishes  # to say why a column is left out
     options: list[object]  # with others, or another version, every file is converted again
+    format: str | None = None  # to prefer in a folder that holds several
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def convert(
         raise StoreError(f"The output {output} is inside the store. Name a folder of its own.")
     folder, opener = ScoreFolder.read(output, storage), Opener(storage)
     known = {each.origin.source.real: each.origin.source.format for each in folder.outputs}
-    listing = list_inputs(inputs, storage, known, output)
+    listing = list_inputs(inputs, storage, known, output, conversion.format, is_strict=False)
     origins = find_origins(folder, listing, recipe, opener)
     removal = find_removal(output, origins, listing, vanished, recipe, opener, runner)
     identity = digest([snapshot.version.folder, conversion.options])

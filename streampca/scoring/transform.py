@@ -40,7 +40,7 @@ def scoring(
         return choice.labels_of_new_rows(catalog, recipe, wishes, kept)
 
     scorer = Scorer.of(snapshot.model, recipe, layout, pipeline.model.varimax, confidence)
-    return Conversion(snapshot, recipe, scorer, labels, wishes, options=[keep, layout, confidence])
+    return Conversion(snapshot, recipe, scorer, labels, wishes, [keep, layout, confidence], pipeline.input.format)
 
 
 def reconstruction(store: Store, number: int | None, inputs: Sequence[str]) -> Conversion:

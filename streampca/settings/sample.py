@@ -5,9 +5,9 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streampca import columnar
 from streampca.errors import StoreError
 from streampca.fs.system import explained
 
@@ -39,6 +39,6 @@ def write_sample(folder: str) -> str:
             }
             machines = [f"pump-{number % 5 + 1}" for number in range(ROWS)]
             (partition := data / f"day={day}").mkdir(parents=True)
-            pq.write_table(pa.table({"machine": machines, **readings}), partition / "readings.parquet")
+            pq.write_table(columnar.table({"machine": machines, **readings}), partition / "readings.parquet")
         pipeline.write_bytes(files(__package__).joinpath("sample.yaml").read_bytes())
     return str(pipeline)

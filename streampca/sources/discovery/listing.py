@@ -59,19 +59,27 @@ def _direct_first(file: File) -> tuple[bool, bool, str]:
 
 
 def list_inputs(
-    inputs: Sequence[str], storage: Storage, known: Mapping[str, str] = {}, output: str = "", format: str | None = None
+    inputs: Sequence[str],
+    storage: Storage,
+    known: Mapping[str, str] = {},
+    output: str = "",
+    format: str | None = None,
+    is_strict: bool = True,
 ) -> Listing:
-    """Lists files, folders and globs. `known` gives the formats of files by real path; `output` is never input."""
-    lister = _Lister(inputs, ListingStorage(storage.options), known, output, format)
+    """Lists files, folders and globs. `known` gives the formats of files by real path; `output` is never input.
+
+    Of a folder, only the files of `format` are data; unless `is_strict`, only if it has any.
+    """
+    lister = _Lister(inputs, ListingStorage(storage.options), known, output, format, is_strict)
     for path in dict.fromkeys(inputs):
         with explained(DataError, f"list {path}"):
             lister.add(path)
     return lister.listing
 
 
-def open_inputs(inputs: Sequence[str], storage: Storage) -> list[Part]:
+def open_inputs(inputs: Sequence[str], storage: Storage, preferred: str | None = None) -> list[Part]:
     """The files of these absolute paths, each of which must have some."""
-    return formats.Opener(storage).all(list_inputs(inputs, storage).require_files())
+    return formats.Opener(storage).all(list_inputs(inputs, storage, format=preferred, is_strict=False).require_files())
 
 
 def locate(files: Iterable[File], storage: Storage) -> dict[str, File]:
@@ -121,9 +129,15 @@ class _Lister:
     """Decides which of the entries that a search finds are data."""
 
     def __init__(
-        self, inputs: Sequence[str], storage: ListingStorage, known: Mapping[str, str], output: str, format: str | None
+        self,
+        inputs: Sequence[str],
+        storage: ListingStorage,
+        known: Mapping[str, str],
+        output: str,
+        format: str | None,
+        is_strict: bool,
     ) -> None:
-        self.storage, self.known, self.format = storage, known, format
+        self.storage, self.known, self.format, self.is_strict = storage, known, format, is_strict
         self.search, self.tables = Search(inputs, storage, output), _Tables(storage)
         self.listing = Listing(skipped=self.search.skipped, busy=self.search.busy)
         self.seen: dict[object, str] = {}  # each file's identity, and the path that first reached it
@@ -170,7 +184,9 @@ class _Lister:
             lambda entry: self._format_of(entry, source), entries, lambda entry: self._to_sniff(entry, source)
         )
         present = {*filter(None, found), *["parquet"] * has_tables}
-        format = self.format or ("parquet" if "parquet" in present or not present else min(present))
+        is_named = [entry.path for entry in entries] == [source]
+        wanted = self.format if self.format in present or (self.is_strict and not is_named) else None
+        format = wanted or ("parquet" if "parquet" in present or not present else min(present))
         others = (entry.path for entry, each in zip(entries, found, strict=True) if each != format)
         self.listing.skipped |= dict.fromkeys(others, f"it is not {format.capitalize()}")
         return format, [entry for entry, each in zip(entries, found, strict=True) if each == format]
@@ -216,7 +232,7 @@ class _Lister:
         else:
             with self.storage.at(entry.path).open(entry.path, entry.size) as file:
                 found = formats.by_content(file.read(formats.MAGIC_BYTES)) or formats.by_name(entry.path)
-        return (self.format or found or "parquet") if entry.path == source else found
+        return (found or self.format or "parquet") if entry.path == source else found
 
     def _is_first_sight(self, file: File, identity: object) -> bool:
         if identity not in self.seen:
