@@ -19,7 +19,9 @@ STORE = WORK / "store"
 PACKAGES = {
     "streampca": [str(HERE.parent)],
     "peers": ["polars", "pyarrow", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "dask[array]", "duckdb"],
+    "data": ["duckdb", "polars", "pyarrow", "scipy"],
     "dask-ml": ["dask-ml", str(HERE.parent)],  # apart, as its dependencies slow Dask's import
+    "earlier": [f"git+file://{HERE.parent}@{os.environ.get('BENCH_AGAINST')}"],
 }
 
 
@@ -30,8 +32,8 @@ def environment(name):
     is_new = not (programs / "ready").exists()
     if is_new:
         subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
-    if is_new or str(HERE.parent) in PACKAGES[name]:
-        packages = PACKAGES[name] if is_new else ["--force-reinstall", "--no-deps", HERE.parent]
+    if is_new or str(HERE.parent) in PACKAGES[name][-1]:
+        packages = PACKAGES[name] if is_new else ["--force-reinstall", "--no-deps", PACKAGES[name][-1]]
         subprocess.run([programs / "pip", "install", "-qq", *packages], check=True)
         (programs / "ready").touch()
     return programs
@@ -46,7 +48,7 @@ class Dataset:
 def dataset(**spec):
     folder = WORK / "data" / "-".join(f"{key}_{value}" for key, value in spec.items() if key != "writing")
     if not (folder / "truth.json").exists():
-        python = environment("peers") / "python"
+        python = environment("data") / "python"
         subprocess.run([python, HERE / "datasets.py", folder, json.dumps(spec)], check=True)
         os.sync()
     return Dataset(folder / "data", json.loads((folder / "truth.json").read_text()))
@@ -54,6 +56,11 @@ def dataset(**spec):
 
 def clear():
     shutil.rmtree(STORE, ignore_errors=True)
+
+
+def copying(template):
+    """Puts a store in place before each run. Its files never change, so links serve."""
+    return lambda: (clear(), shutil.copytree(template, STORE, symlinks=True, copy_function=os.link))
 
 
 @dataclass

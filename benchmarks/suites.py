@@ -6,8 +6,9 @@ import random
 import shutil
 import subprocess
 
+from benchmarks.against import against
 from benchmarks.clusters import clusters
-from benchmarks.harness import HERE, STORE, WORK, Case, Dataset, clear, compare, dataset, fit, peer, streampca
+from benchmarks.harness import HERE, STORE, WORK, Case, Dataset, compare, copying, dataset, fit, peer, streampca
 from benchmarks.python import calls, python, sparse
 
 TALL = {"files": 8, "rows": 500_000, "columns": 100}
@@ -152,11 +153,6 @@ def commands():
         )
 
 
-def copying(template):
-    """Puts a store in place before each run. Its files never change, so links serve."""
-    return lambda: (clear(), shutil.copytree(template, STORE, symlinks=True, copy_function=os.link))
-
-
 def start():
     calls = {"--help": ["--help"], "init": ["init", STORE], "schema": ["schema"]}
     compare("Start-up", *(Case(f"`{name}`", streampca(*call)) for name, call in calls.items()), rounds=5)
@@ -250,6 +246,7 @@ SUITES = {
     for group in [
         (tall, embeddings, wide, few_rows, ill_conditioned, methods, drawn, beyond_memory),
         (start, commands, memory, refit, untidy, fragments, growth, python, calls, sparse, clusters),
+        (against,) if "BENCH_AGAINST" in os.environ else (),
     ]
     for suite in group
 }

@@ -1,16 +1,11 @@
-"""Exact principal component analysis of Parquet data of any length."""
-
-from importlib import import_module
-from typing import TYPE_CHECKING
+"""Exact principal component analysis of data of any length."""
 
 from streampca.errors import DataError, GuardError, ResourceError, SettingsError, StoreError, StreampcaError
+from streampca.version import __version__
+lazy from streampca.estimator.pca import PCA, load
+lazy from streampca.estimator.running import run
+lazy from streampca.pipeline.result import Result
 
-if TYPE_CHECKING:
-    from streampca.estimator.pca import PCA, load
-    from streampca.estimator.running import run
-    from streampca.pipeline.result import Result
-
-__version__ = "0.1.0"
 __all__ = [
     "PCA",
     "DataError",
@@ -20,19 +15,7 @@ __all__ = [
     "SettingsError",
     "StoreError",
     "StreampcaError",
+    "__version__",
     "load",
     "run",
 ]
-
-# Imported at their first use, so that the command starts at once.
-_HOMES = {"PCA": "estimator.pca", "load": "estimator.pca", "run": "estimator.running", "Result": "pipeline.result"}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]

@@ -1,18 +1,25 @@
 """The commands: each names its arguments and makes one call into the pipeline."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from streampca import __version__
 from streampca.cli import display, options
 from streampca.cli.options import computing, on_a_store, reporting, store_at
 from streampca.cli.outcome import print_json
-
-if TYPE_CHECKING:
-    from streampca.engine.runner import Runner
-    from streampca.store.store import Store
+from streampca.version import __version__
+lazy from streampca.engine.runner import Runner
+lazy from streampca.ledger.request import Request
+lazy from streampca.pipeline import refit, versions
+lazy from streampca.pipeline.reporting import write_report
+lazy from streampca.scoring.converting import convert
+lazy from streampca.scoring.transform import reconstruction, scoring
+lazy from streampca.settings.config import Config
+lazy from streampca.settings.loading import load_pipeline
+lazy from streampca.settings.sample import write_sample
+lazy from streampca.settings.sections import Pipeline
+lazy from streampca.store.store import Store
 
 Texts = tuple[str, ...]
 
@@ -97,15 +104,11 @@ def _run(
     source: Any,
     overrides: dict[str, Any],
     assignments: Texts,
-    runner: "Runner",
+    runner: Runner,
     dry_run: bool,
     full_refresh: bool,
     accept: bool,
 ) -> Any:
-    from streampca.ledger.request import Request
-    from streampca.pipeline import refit
-    from streampca.settings.loading import load_pipeline
-
     pipeline = load_pipeline(source, overrides, assignments)
     return refit.run(Request(pipeline, full_refresh=full_refresh, accept=accept), runner, dry_run)
 
@@ -126,8 +129,6 @@ def update(store: str, inputs: Texts, **flags: Any) -> Any:
     \b
       streampca update model landing/2027-01-02.parquet
     """
-    from streampca.pipeline import refit
-
     return refit.amend(store, "update", inputs, **flags)
 
 
@@ -145,8 +146,6 @@ def forget(store: str, paths: Texts, **flags: Any) -> Any:
     \b
       streampca forget model data/day=2026-12-24
     """
-    from streampca.pipeline import refit
-
     return refit.amend(store, "forget", paths, **flags)
 
 
@@ -172,9 +171,6 @@ def transform(
     \b
       streampca transform model new/ -o scores --version 3
     """
-    from streampca.scoring.converting import convert
-    from streampca.scoring.transform import scoring
-
     snapshot = store_at(store, flags["runner"].storage).open(number)
     return convert(scoring(snapshot, keep or None, layout, outliers), **flags)
 
@@ -196,9 +192,6 @@ def reconstruct(store: str, number: int | None, **flags: Any) -> Any:
     \b
       streampca reconstruct model model/latest/scores -o denoised
     """
-    from streampca.scoring.converting import convert
-    from streampca.scoring.transform import reconstruction
-
     return convert(reconstruction(store_at(store, flags["runner"].storage), number, flags["inputs"]), **flags)
 
 
@@ -210,14 +203,12 @@ def reconstruct(store: str, number: int | None, **flags: Any) -> Any:
 @options.version
 @reporting(display.reported)
 @computing
-def report(store: str, number: int | None, runner: "Runner", **flags: Any) -> Any:
+def report(store: str, number: int | None, runner: Runner, **flags: Any) -> Any:
     """Write an interactive report: one page that works offline.
 
     \b
       streampca report model -o wine.html --color color
     """
-    from streampca.pipeline.reporting import write_report
-
     return write_report(store_at(store, runner.storage).open(number), runner=runner, **flags)
 
 
@@ -226,10 +217,8 @@ def report(store: str, number: int | None, runner: "Runner", **flags: Any) -> An
 @options.version
 @reporting(display.result)
 @on_a_store
-def show(store: "Store", number: int | None) -> Any:
+def show(store: Store, number: int | None) -> Any:
     """Show a model: variances, loadings, columns and outputs."""
-    from streampca.pipeline import versions
-
     return versions.show(store, number)
 
 
@@ -237,10 +226,8 @@ def show(store: "Store", number: int | None) -> Any:
 @click.argument("store")
 @reporting(display.history)
 @on_a_store
-def history(store: "Store") -> Any:
+def history(store: Store) -> Any:
     """List the versions, with their rows, drift and size."""
-    from streampca.pipeline import versions
-
     return versions.history(store)
 
 
@@ -249,13 +236,11 @@ def history(store: "Store") -> Any:
 @click.argument("number", metavar="N", type=int)
 @reporting(display.result)
 @on_a_store
-def rollback(store: "Store", number: int) -> Any:
+def rollback(store: Store, number: int) -> Any:
     """Make version N current again, as a new version.
 
     Later runs stop at a guard until one is given --accept.
     """
-    from streampca.pipeline import versions
-
     return versions.rollback(store, number)
 
 
@@ -265,10 +250,8 @@ def rollback(store: "Store", number: int) -> Any:
 @options.dry_run
 @reporting(display.pruned)
 @on_a_store
-def prune(store: "Store", keep_versions: int, dry_run: bool) -> Any:
+def prune(store: Store, keep_versions: int, dry_run: bool) -> Any:
     """Delete older versions, and what only they use."""
-    from streampca.pipeline import versions
-
     return versions.prune(store, keep_versions, dry_run)
 
 
@@ -277,8 +260,6 @@ def prune(store: "Store", keep_versions: int, dry_run: bool) -> Any:
 @reporting(display.initialised)
 def init(folder: str) -> Any:
     """Write a commented pipeline and sample data to start from."""
-    from streampca.settings.sample import write_sample
-
     return {"pipeline": write_sample(folder)}
 
 
@@ -287,8 +268,5 @@ def init(folder: str) -> Any:
 @reporting(print_json)
 def schema(of_config: bool) -> Any:
     """Print the JSON Schema of a pipeline file, for editors."""
-    from streampca.settings.config import Config
-    from streampca.settings.sections import Pipeline
-
     kind = Config if of_config else Pipeline
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | kind.model_json_schema()

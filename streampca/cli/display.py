@@ -2,23 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from streampca.cli.outcome import printable
 from streampca.errors import count, size, some
-
-if TYPE_CHECKING:
-    from streampca.pipeline.result import Result
-    from streampca.scoring.converting import Transformed
+lazy from streampca.pipeline.result import Result
+lazy from streampca.scoring.converting import Transformed
 
 MOST_COMPONENTS = 20
 MOST_NAMES = 12
 LOADINGS_SHOWN = 3
 
 
-def result(found: "Result") -> None:
+def result(found: Result) -> None:
     if found.plan:
         _plan(found, found.plan)
     else:
@@ -47,7 +45,7 @@ def result(found: "Result") -> None:
     _notes(found.notes)
 
 
-def transformed(found: "Transformed", verb: str = "score") -> None:
+def transformed(found: Transformed, verb: str = "score") -> None:
     past = f"{verb.removesuffix('e')}ed"
     opening = {"published": past.capitalize(), "planned": f"Would {verb}", "unchanged": f"Unchanged: already {past}"}
     what = "with version" if found.status == "unchanged" else f"{count(found.rows, 'row')} with version"
@@ -91,7 +89,7 @@ def initialised(found: dict[str, Any]) -> None:
     _say(f"Wrote a pipeline and sample data. Next: streampca run {found['pipeline']}")
 
 
-def _variance(found: "Result") -> None:
+def _variance(found: Result) -> None:
     rows = [["", "sdev", "variance", "share", "cumulative", "strongest loadings"]]
     for each in found.variance[:MOST_COMPONENTS]:
         strongest = list(found.strongest[each["component"]].items())[:LOADINGS_SHOWN]
@@ -108,7 +106,7 @@ def _variance(found: "Result") -> None:
     _table(rows, "<>>>><")
 
 
-def _plan(found: "Result", plan: dict[str, Any]) -> None:
+def _plan(found: Result, plan: dict[str, Any]) -> None:
     outcome = (
         "would stop at a guard" if plan["guards"] else "would publish" if plan["publishes"] else "has nothing to do"
     )
@@ -129,7 +127,7 @@ def _plan(found: "Result", plan: dict[str, Any]) -> None:
         _field("Guard", message)
 
 
-def _shape(found: "Result") -> str:
+def _shape(found: Result) -> str:
     return f"{count(found.rows, 'row')} x {count(found.features, 'feature')}"
 
 

@@ -2,17 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy import logging
+lazy import traceback
 
 import click
 
 from streampca.cli.outcome import fail, print_json
 from streampca.cli.progress import showing_progress
 from streampca.errors import SettingsError
-
-if TYPE_CHECKING:
-    from streampca.fs.storage import Storage
-    from streampca.store.store import Store
+lazy from streampca.engine.running import running
+lazy from streampca.fs.paths import absolute
+lazy from streampca.fs.storage import Storage
+lazy from streampca.settings.loading import load_config
+lazy from streampca.store.store import Store
 
 Command = Callable[..., Any]
 
@@ -45,8 +48,6 @@ def reporting(show: Callable[[Any], None]) -> Callable[[Command], Command]:
                 result = command(**arguments)
             except (Exception, KeyboardInterrupt) as error:
                 if debug:
-                    import traceback
-
                     traceback.print_exc()
                 raise click.exceptions.Exit(fail(error, as_json)) from None
             (print_json if as_json else show)(result)
@@ -67,8 +68,6 @@ def _refuse_empty(arguments: dict[str, Any]) -> None:
 
 def _let_dask_log_tracebacks(allowed: bool) -> None:
     """It logs one for a lost scheduler or a refused job, and our own message then says the same."""
-    import logging
-
     for name in ("distributed.client", "tornado.application"):
         logging.getLogger(name).filters = [lambda record: allowed or not record.exc_info]
 
@@ -84,9 +83,6 @@ def computing(command: Command) -> Command:
     def wrapper(
         config: str | None, workers: str | None, memory: str | None, scheduler: str | None, **arguments: Any
     ) -> Any:
-        from streampca.engine.running import running
-        from streampca.settings.loading import load_config
-
         instead = {"scheduler": scheduler, "cluster": {}} if scheduler else {}
         settings = load_config(config, workers=workers, memory=memory, **instead)
         with showing_progress() as progress, running(settings, progress) as runner:
@@ -101,16 +97,10 @@ def on_a_store(command: Command) -> Command:
     @config
     @functools.wraps(command)
     def wrapper(store: str, config: str | None, **arguments: Any) -> Any:
-        from streampca.fs.storage import Storage
-        from streampca.settings.loading import load_config
-
         return command(store_at(store, Storage(load_config(config).storage_options)), **arguments)
 
     return wrapper
 
 
-def store_at(path: str, storage: "Storage") -> "Store":
-    from streampca.fs.paths import absolute
-    from streampca.store.store import Store
-
+def store_at(path: str, storage: Storage) -> Store:
     return Store(absolute(path), storage)

@@ -24,7 +24,7 @@ def run_process(group: click.Group) -> None:
         else:
             error.show()
         status = error.exit_code
-    except (click.Abort, KeyboardInterrupt):
+    except click.Abort, KeyboardInterrupt:
         status = fail(KeyboardInterrupt(), as_json="--json" in sys.argv)
     for number in (signal.SIGINT, signal.SIGTERM):  # the work is over, and its status stands
         signal.signal(number, signal.SIG_IGN)

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 import click
+lazy from rich.console import Console
+lazy from rich.progress import BarColumn, Progress
 
 LINE_EVERY = 10.0  # seconds
 BAR_EVERY = 0.1
@@ -18,9 +20,6 @@ def showing_progress() -> Iterator[Callable[[str, int, int], None]]:
     if not sys.stderr.isatty():
         yield _Pace(_line, LINE_EVERY)
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress
-
     with Progress(
         "{task.description}", BarColumn(), "{task.fields[pace]}", console=Console(stderr=True), transient=True
     ) as bar:

@@ -8,6 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.linalg.lapack import (
+    dgeqrf,  # unlike np.linalg.qr, it releases the GIL
+    dpstrf,
+    dtpqrt,
+)
 
 Array = NDArray[np.float64]
 
@@ -42,8 +47,6 @@ def compress(rows: Array) -> Array:
         return np.ascontiguousarray(rows)
     if rows.size <= TINY_VALUES:
         return _upper_triangle(np.linalg.qr(rows, mode="raw")[0].T)
-    from scipy.linalg.lapack import dgeqrf  # unlike np.linalg.qr, it releases the GIL
-
     step = max(PANEL_VALUES // width, 10 * width)
     factor = rows[:0]
     for start in range(0, length, step):
@@ -69,8 +72,6 @@ def stacked(factors: Sequence[Array]) -> Array:
     width = factors[0].shape[1]
     if len(factors) == 1 or width < TRIANGLE_WIDTH or all(len(each) != width for each in factors):
         return compress(np.vstack(factors))
-    from scipy.linalg.lapack import dtpqrt
-
     shapes = [(is_triangle(each), each) for each in factors]
     shapes.sort(key=lambda shape: not shape[0])
     total = np.array(shapes.pop(0)[1], order="F") if shapes[0][0] else np.zeros((width, width), order="F")
@@ -89,8 +90,6 @@ def cholesky_factor(gram: Array) -> Array:
 
     The diagonal must be positive. It is scaled to 1 first, so that each column is accurate on its own scale.
     """
-    from scipy.linalg.lapack import dpstrf
-
     norms = np.sqrt(np.diag(gram))
     triangle, pivots, rank, _ = dpstrf(gram / norms / norms[:, None], tol=np.finfo(float).eps)
     factor = np.zeros_like(gram)

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def runs(items: Iterable[T], size: Callable[[T], int], least: int, most_items: float = math.inf) -> Iterator[list[T]]:
+def runs[T](
+    items: Iterable[T], size: Callable[[T], int], least: int, most_items: float = math.inf
+) -> Iterator[list[T]]:
     """Yields consecutive items once their sizes reach `least`, or they number `most_items`. The last may be short."""
     run: list[T] = []
     total = 0

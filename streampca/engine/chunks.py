@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from streampca.core.grouping import runs
 from streampca.engine.runner import Runner
@@ -12,8 +11,6 @@ CHUNK_VALUES = 4_000_000  # a task of at least this many dwarfs its overhead
 THREAD_VALUES = 2_000_000  # less work than this does not pay for a thread
 MOST_FILE_CHUNKS = 512
 MOST_TASK_ITEMS = 64
-
-T = TypeVar("T")
 
 
 def cut(parts: Sequence[Part], row_values: int, least_rows: int = 0) -> list[tuple[Piece, ...]]:
@@ -39,6 +36,6 @@ def for_scoring(part: Part, row_values: int) -> list[Piece]:
     return part.split(max(4 * CHUNK_VALUES // row_values, part.rows // MOST_FILE_CHUNKS, 1))
 
 
-def packed(items: Sequence[T], values: Callable[[T], int], least_tasks: int = 1) -> list[list[T]]:
+def packed[T](items: Sequence[T], values: Callable[[T], int], least_tasks: int = 1) -> list[list[T]]:
     """Tasks of neighbouring items, so that small ones share a task's overhead."""
     return list(runs(items, values, CHUNK_VALUES, min(math.ceil(len(items) / least_tasks), MOST_TASK_ITEMS)))

@@ -11,6 +11,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+lazy import dask.dataframe as dd
 
 from streampca.engine import graphs, machine
 from streampca.engine.blas import BLAS
@@ -41,7 +42,7 @@ class Collection(LazyPart):
         self.data, self.weights, self.is_counted = data, weights, not math.isnan(rows)
         self.sections = (int(rows) if self.is_counted else GUESSED_ROWS,)
 
-    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows, None, None]:
+    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows]:
         assert how.at_hand
         return how.at_hand.read(how.at_hand.whole(), query, how)
 
@@ -95,8 +96,6 @@ class DaskFrame(Collection):
         return self.template.is_single(columns) if self.width else super().is_single(columns)
 
     def results(self, work: Work, columns: Sequence[str]) -> da.Array:
-        import dask.dataframe as dd
-
         frame, weights = self._with_only(columns), self.weights
         if isinstance(weights, dd.Series):
             frame, weights = frame.assign(**{_WEIGHTS: weights}), _WEIGHTS
@@ -145,14 +144,10 @@ class _CollectionRunner(Runner):
 
 
 def frame_of_array(array: Any, names: Sequence[str]) -> Any:
-    import dask.dataframe as dd
-
     return dd.from_dask_array(array, columns=list(names))
 
 
 def frame_of_items(work: Callable[[Any], Any], items: Sequence[Any], meta: Any, divisions: Sequence[int] | None) -> Any:
-    import dask.dataframe as dd
-
     return dd.from_map(operator.call, [_Opaque(partial(work, item)) for item in items], meta=meta, divisions=divisions)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from streampca.engine import chunks
 from streampca.engine.memory_estimate import mapping_demand, row_values
@@ -14,10 +14,8 @@ from streampca.features.recipe import Recipe
 from streampca.sources.memory.arrays import InMemory
 from streampca.sources.part import Part, Piece, Reading
 
-R = TypeVar("R")
 
-
-def fold_blocks(
+def fold_blocks[R](
     stage: str,
     parts: Sequence[Part],
     recipe: Recipe,
@@ -46,7 +44,7 @@ def added_up(results: list[Any]) -> Any:
     return sum(results[1:], results[0])
 
 
-def _fold(
+def _fold[R](
     work: Callable[[Iterator[Prepared]], R],
     recipe: Recipe,
     labels: Sequence[str],

@@ -68,7 +68,7 @@ class Products:
         rows = sum(operand.rows for operand in operands)
         self.pass_of = partial(Pass, items=operands, rows=rows, demand=demand, sticky=True, reads=reads)
 
-    def __enter__(self) -> "Products":
+    def __enter__(self) -> Products:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -9,7 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Generic, TypeVar
+from typing import Any
+
+lazy import dask.threaded
 
 from streampca.engine import machine
 from streampca.engine.blas import BLAS
@@ -19,9 +21,7 @@ from streampca.errors import ResourceError, StreampcaError, size
 from streampca.features.reading import Advance, unmetered
 from streampca.fs.storage import Storage
 from streampca.sources.part import Part, Reading
-
-T = TypeVar("T")
-R = TypeVar("R")
+lazy from streampca.engine import graphs
 
 Progress = Callable[[str, int, int], None]  # stage, rows done, rows in all
 
@@ -36,7 +36,7 @@ PASSING_ERRORS = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EBUSY, errno.E
 
 
 @dataclass
-class Pass(Generic[T, R]):
+class Pass[T, R]:
     """One reading of some rows: a task for each item."""
 
     stage: str
@@ -115,7 +115,7 @@ class Runner:
     def cores(self) -> int:
         return self.workers or machine.cores()
 
-    def reaching(self, parts: Sequence[Part], columns: Sequence[str]) -> "Runner":
+    def reaching(self, parts: Sequence[Part], columns: Sequence[str]) -> Runner:
         """The runner that can get at these parts' rows. Only files can be read anywhere."""
         if not parts or parts[0].file:
             return self
@@ -125,7 +125,7 @@ class Runner:
         """For many small files. On a disk they are read sooner by one thread than Dask is imported."""
         return TASKS_PER_CORE * self.cores if self.workers or are_remote else 1
 
-    def _local(self) -> "Runner":
+    def _local(self) -> Runner:
         return self
 
     def is_trifling(self, demand: Demand) -> bool:
@@ -145,22 +145,22 @@ class Runner:
         """The budget, for a dry run: None where finding it would start a cluster."""
         return self.budget(demand)
 
-    def fold(self, task: Pass[T, R], combine: Combine) -> R:
+    def fold[T, R](self, task: Pass[T, R], combine: Combine) -> R:
         """`combine` turns a list of results into one."""
         return self._run(task, combine)[0]
 
-    def map(self, task: Pass[T, R]) -> list[R]:
+    def map[T, R](self, task: Pass[T, R]) -> list[R]:
         return self._run(task, None)
 
     def everywhere(self, function: Callable[[], object]) -> None:
         """Calls the function once in each process that runs tasks."""
         function()
 
-    def _job(self, task: Pass[T, R], budget: Budget, storage: Storage) -> Job:
+    def _job[T, R](self, task: Pass[T, R], budget: Budget, storage: Storage) -> Job:
         limit = self.memory and self.memory + task.demand.reading.resident
         return Job(task.work, budget.reading(storage), self.retries, limit)
 
-    def _run(self, task: Pass[T, R], combine: Combine | None) -> list[R]:
+    def _run[T, R](self, task: Pass[T, R], combine: Combine | None) -> list[R]:
         demand = task.demand
         if demand.reading.resident and self.is_trifling(demand):
             return [task.work(item, Reading(self.storage, demand.ideal_rows), unmetered) for item in task.items]
@@ -180,13 +180,9 @@ class Runner:
             with _pool(budget.workers, meter) as pool:
                 if demand.reading.resident:  # rows in memory are cut into so few tasks that they need no graph
                     return combined(pool.map(work, task.items))
-                import dask.threaded
-
-                from streampca.engine import graphs
-
                 return list(dask.threaded.get(*graphs.build(work, task.items, task.stage, combine), pool=pool))
 
-    def _is_quick(self, task: Pass[T, R]) -> bool:
+    def _is_quick[T, R](self, task: Pass[T, R]) -> bool:
         demand = task.demand
         is_small = demand.values <= QUICK_VALUES and len(task.items) <= QUICK_TASKS
         return len(task.items) < 2 or (

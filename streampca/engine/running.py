@@ -8,6 +8,7 @@ from streampca.engine.cluster import clients
 from streampca.engine.runner import Progress, Runner
 from streampca.fs.storage import Storage
 from streampca.settings.config import Config
+lazy from streampca.engine.cluster.runner import ClusterRunner
 
 ADDRESS_VARIABLE = "DASK_SCHEDULER_ADDRESS"
 
@@ -18,8 +19,6 @@ def running(config: Config, progress: Progress | None = None, *, use_active_clie
     storage = Storage(config.storage_options)
     runner = Runner(storage, config.workers, config.memory, progress, config.retries)
     if connect := _connection(config, use_active_client):
-        from streampca.engine.cluster.runner import ClusterRunner
-
         runner = ClusterRunner(storage, connect, config.memory, progress, config.retries, config.worker_timeout)
     with closing(runner):
         yield runner

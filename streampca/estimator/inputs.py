@@ -18,6 +18,7 @@ from streampca.settings.loading import load_config
 from streampca.sources.discovery.listing import open_inputs
 from streampca.sources.memory.objects import classes_of, part_of
 from streampca.sources.part import Part
+lazy from streampca.engine.collections import DaskArray, DaskFrame
 
 Path = str | os.PathLike[str]
 Settings = Path | Mapping[str, Any]  # a YAML file, or what it would hold
@@ -35,8 +36,6 @@ def input_of(data: Any, weights: Any = None) -> Part | list[str]:
             raise DataError("For files, `sample_weight` must be the name of a column.")
         return [paths.absolute(path) for path in every]
     if (classes := classes_of(data)) & {("dask", "Array"), ("dask", "DataFrame")}:
-        from streampca.engine.collections import DaskArray, DaskFrame
-
         return (DaskArray if ("dask", "Array") in classes else DaskFrame)(data, weights)
     return part_of(data, weights)
 

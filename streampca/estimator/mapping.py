@@ -17,6 +17,7 @@ from streampca.features.recipe import FeatureColumn, Recipe
 from streampca.fit.fit import Fit
 from streampca.scoring.rowwise import Rowwise, map_rows
 from streampca.sources.part import Part
+lazy from streampca.scoring import lazy
 
 
 @lru_cache(maxsize=16)
@@ -54,8 +55,6 @@ def _mapped(rowwise: Rowwise, parts: list[Part], fit: Fit | None, runner: Runner
     first, recipe = parts[0], rowwise.recipe
     if not first.file and not isinstance(first, LazyPart):
         return map_rows(rowwise, first.is_single(recipe.feature_columns), runner, first)
-    from streampca.scoring import lazy
-
     if not first.file:
         return lazy.map_collection(rowwise, first)
     catalog, wishes = Catalog(parts, runner.storage), fit.pipeline.input.wishes if fit else choice.Wishes()

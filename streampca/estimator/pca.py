@@ -88,7 +88,7 @@ class PCA(Parameters, Attributes, TransformerMixin, BaseEstimator, auto_wrap_out
             self._held = self._held.added(request, runner)
         return self
 
-    def merge(self, other: "PCA") -> Self:
+    def merge(self, other: PCA) -> Self:
         """A new estimator, with this one's parameters, that equals a fit on the rows of both."""
         if not isinstance(other, PCA):
             raise TypeError(f"Only a streampca.PCA can be merged, not {type(other).__name__}.")

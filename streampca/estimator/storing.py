@@ -30,6 +30,7 @@ def save(
     """Returns the version's number. A model that is current there already is not published again."""
     head = store.log.head()
     if head and head.version.folder in held.saved_to and features is None:
+        saving.amend(store, held, head)
         return head.version.number
     if isinstance(total := held.fit.total, Summary) and total.rows == 1 and total.weight <= 1:
         # One row gives no model, but is worth keeping: twice over, it has its own mean and no variance.

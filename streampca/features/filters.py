@@ -13,6 +13,7 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+lazy import pyarrow.compute as pc
 
 from streampca import columnar
 from streampca.errors import DataError, SettingsError
@@ -66,8 +67,6 @@ class Condition:
         return (places >= 0) | missing if None in self.values else places >= 0
 
     def _is_in_order(self, rows: Rows) -> Mask:
-        import pyarrow.compute as pc
-
         array, text = _comparable(rows.column(self.column)), self.texts[0]
         if array.null_count == len(array):
             return np.zeros(len(rows), bool)
@@ -105,7 +104,7 @@ class Condition:
             if self.operator in ORDERINGS:
                 return not ORDERINGS[self.operator](low if self.operator[0] == "<" else high, values[0])
             return not any(low <= value <= high for value in values)
-        except (ValueError, TypeError, OverflowError, pa.ArrowException):  # bounds that Python cannot hold
+        except ValueError, TypeError, OverflowError, pa.ArrowException:  # bounds that Python cannot hold
             return False
 
 
@@ -125,8 +124,6 @@ def all_hold(conditions: Sequence[Condition], rows: Rows) -> Mask:
 
 def places_among(texts: tuple[str, ...], column: str, rows: Rows) -> tuple[NDArray[Any], Mask]:
     """Which of the texts each row's value equals, or −1; and whether the value is missing."""
-    import pyarrow.compute as pc
-
     if column in (keys := rows.part.keys):
         place = -1 if (value := keys[column]) is None else _place_of_key(texts, value)
         return np.full(len(rows), place), np.full(len(rows), value is None)
@@ -183,7 +180,7 @@ def _literals(column: str, texts: tuple[str, ...], type: pa.DataType) -> list[pa
     for text in texts:
         try:
             literals.append(_literal(text, type))
-        except (ValueError, ArithmeticError, pa.ArrowException):
+        except ValueError, ArithmeticError, pa.ArrowException:
             hint = (
                 " Write times as 2026-01-31 or 2026-01-31T08:00:00."
                 if pa.types.is_date(type) or pa.types.is_timestamp(type)
@@ -195,8 +192,6 @@ def _literals(column: str, texts: tuple[str, ...], type: pa.DataType) -> list[pa
 
 
 def _literal(text: str, type: pa.DataType) -> pa.Scalar:
-    import pyarrow.compute as pc
-
     if pa.types.is_integer(type) or pa.types.is_decimal(type):
         if partitions.NUMBER.fullmatch(text):
             number = Decimal(text)

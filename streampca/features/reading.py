@@ -31,7 +31,7 @@ def read_prepared(
     advance: Advance = unmetered,
     labels: Sequence[str] = (),
     observer: Observer | None = None,
-) -> Generator[Prepared, None, None]:
+) -> Generator[Prepared]:
     """A block may span small files. A last, empty one tallies any rows that the filter ruled out unread."""
     query, done = recipe.query_with(labels), 0
     blocks = (rows for piece in pieces for rows in _checked(piece, recipe, query, how))

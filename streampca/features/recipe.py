@@ -112,7 +112,7 @@ class Recipe:
         return rows
 
     @cached_property
-    def for_new_rows(self) -> "Recipe":
+    def for_new_rows(self) -> Recipe:
         """Without what only selects and weighs the training rows."""
         return Recipe(self.sources, missing=self.missing, is_replay=True)
 
@@ -125,7 +125,7 @@ class Recipe:
         }
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Recipe":
+    def from_json(cls, data: dict[str, Any]) -> Recipe:
         return cls(
             tuple(FeatureColumn(**each | {"categories": tuple(each["categories"])}) for each in data["sources"]),
             tuple(Condition(**each | {"values": tuple(each["values"])}) for each in data["conditions"]),

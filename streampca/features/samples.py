@@ -42,6 +42,6 @@ class Samples:
             self._lists = {(part, each): block.column(each) for each in names}
         return self._lists[part, name]
 
-    def _read(self, part: Part, names: list[str], most_rows: int) -> Generator[Rows, None, None]:
+    def _read(self, part: Part, names: list[str], most_rows: int) -> Generator[Rows]:
         rows = min(most_rows, 2 + BLOCK_BYTES // (part.row_bytes() + 1))
         return part.read(part.whole(), Query(tuple(names)), Reading(self.storage, rows))

@@ -1,19 +1,18 @@
 """Vector columns as matrices: lists, tensors, and Spark's dense and sparse vectors."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+lazy import pyarrow.compute as pc
+lazy from scipy.sparse import csr_array
 
 from streampca import columnar
 from streampca.features.recipe import Recipe
 from streampca.sources import types
 from streampca.sources.part import Part
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 SPARSE = 0  # Spark's tag for a sparse vector
 LEAST_SPARSE_WIDTH = 500
@@ -22,8 +21,6 @@ MOST_DENSITY = 0.1
 
 def lengths(array: pa.Array) -> NDArray[np.int64]:
     """How many numbers each row holds: 0 for a null or empty one."""
-    import pyarrow.compute as pc
-
     array = types.decoded(array)
     if types.is_spark_vector(array.type):
         tag, size, _, values = array.flatten()
@@ -80,10 +77,8 @@ def to_matrix(array: pa.Array, sizes: NDArray[np.int64], length: int) -> NDArray
     return matrix
 
 
-def to_sparse(array: pa.Array, sizes: NDArray[np.int64], length: int, gaps: int) -> "csr_array":
+def to_sparse(array: pa.Array, sizes: NDArray[np.int64], length: int, gaps: int) -> csr_array:
     """Spark vectors in canonical form. A row of size 0 starts with `gaps` NaNs."""
-    from scipy.sparse import csr_array
-
     tag, _, indices, values = types.decoded(array).flatten()
     stored, numbers, places = lengths(values), types.to_numpy(values.flatten()), _integers(indices.flatten(), -1)
     is_sparse = _integers(tag) == SPARSE

@@ -33,7 +33,7 @@ class Fit:
     restores: int | None = None  # the version that it is a rollback to
 
     @classmethod
-    def of(cls, snapshot: Snapshot) -> "Fit":
+    def of(cls, snapshot: Snapshot) -> Fit:
         state, version, ledger = snapshot.state, snapshot.version, snapshot.ledger
         columns, recipe = state.columns, state.recipe
         if all(entry.is_from_memory for entry in ledger.entries):
@@ -45,7 +45,7 @@ class Fit:
     def recipe(self) -> Recipe:
         return self.columns.recipe
 
-    def following(self, previous: "Fit | None") -> tuple[Model, Drift | None]:
+    def following(self, previous: Fit | None) -> tuple[Model, Drift | None]:
         """Its model with the previous one's signs, and how far it has drifted from that."""
         assert self.model
         if not previous or not previous.model:

@@ -30,7 +30,7 @@ class Disk:
         try:
             with os.scandir(folder) as scan:
                 found = [(child.name, child.is_symlink()) for child in scan]
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
         entries = []
         for name, is_link in found:

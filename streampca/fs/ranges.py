@@ -17,7 +17,7 @@ class Ranges:
         self.starts: list[int] = []
         self.held: list[bytes] = []
 
-    def __enter__(self) -> "Ranges":
+    def __enter__(self) -> Ranges:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -60,8 +60,6 @@ class Ranges:
 
     def _fetch(self, start: int, end: int) -> bytes:
         content = self.fetch(start, end)
-        if len(content) > end - start:
-            raise OSError(errno.ENOTSUP, "its server ignores requests for a range of bytes, which Parquet needs")
-        if len(content) < end - start:
-            raise OSError(errno.EIO, "its server sent fewer bytes than were asked for")
+        if len(content) != end - start:
+            raise OSError(errno.EIO, f"its server sent {len(content):,} bytes where {end - start:,} were asked for")
         return content

@@ -63,6 +63,8 @@ class Remote:
             code = next((code for kind, code in LASTING_ERRORS.items() if isinstance(error, kind)), errno.EIO)
             if "Credential" in type(error).__name__ or code == errno.EACCES:
                 code, text = errno.EACCES, f"{text}. {_CREDENTIALS}"
+            elif "support range requests" in text:
+                code, text = errno.ENOTSUP, "its server ignores requests for a range of bytes, which Parquet needs"
             elif "PreconditionFailed" in str(error.__cause__):  # s3fs recognises only Amazon's wording
                 code = errno.EEXIST
             raise OSError(code, text) from None

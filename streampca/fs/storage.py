@@ -7,6 +7,8 @@ from typing import Any
 from streampca.fs import paths
 from streampca.fs.disk import Disk
 from streampca.fs.system import FileSystem, Searchable
+lazy from streampca.fs.remote import Remote
+lazy from streampca.fs.remote_globs import Remembering
 
 
 @dataclass(frozen=True)
@@ -15,8 +17,6 @@ class Storage:
 
     def at(self, path: str) -> FileSystem:
         if protocol := paths.protocol(path):
-            from streampca.fs.remote import Remote
-
             return Remote(protocol, self.options)
         return Disk()
 
@@ -31,7 +31,5 @@ class ListingStorage(Storage):
         if not (protocol := paths.protocol(path)):
             return Disk()
         if protocol not in self.systems:
-            from streampca.fs.remote_globs import Remembering
-
             self.systems[protocol] = Remembering(protocol, self.options)
         return self.systems[protocol]

@@ -3,13 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from streampca.errors import StreampcaError
 from streampca.fs import paths
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 CONCURRENT_REQUESTS = 32
 
@@ -60,7 +57,9 @@ class Searchable(FileSystem, Protocol):
     def glob(self, folder: str, pattern: str) -> list[Stat]: ...
 
 
-def for_each(function: Callable[[T], R], items: list[T], path: Callable[[T], str], local_threads: int = 1) -> list[R]:
+def for_each[T, R](
+    function: Callable[[T], R], items: list[T], path: Callable[[T], str], local_threads: int = 1
+) -> list[R]:
     """Maps a small read over files: many at once, if they are remote and so mostly waiting."""
     threads = CONCURRENT_REQUESTS if any(paths.protocol(path(item)) for item in items) else local_threads
     if threads == 1:

@@ -42,9 +42,10 @@ class HeldFit:
     saved_to: frozenset[str] = frozenset()  # the folders of versions that hold just this fit
     lost_rows: int = 0  # since it was loaded or saved, as `Fit.new` is here
     waiting: tuple[Block, ...] = ()
+    has_moved_files: bool = False  # or vanished ones, which the versions that it was saved to do not know
 
     @classmethod
-    def first(cls, found: Survey, runner: Runner) -> "HeldFit":
+    def first(cls, found: Survey, runner: Runner) -> HeldFit:
         """`run` solves the model at once, and `update` leaves that for later."""
         request, width = found.request, found.columns.recipe.width
         if request.action == "update" and isinstance(part := request.part, InMemory) and _may_wait(part, width, runner):
@@ -54,7 +55,7 @@ class HeldFit:
         return cls(fit, found.changes.skipped)
 
     @classmethod
-    def of(cls, snapshot: Snapshot, current: str) -> "HeldFit":
+    def of(cls, snapshot: Snapshot, current: str) -> HeldFit:
         """Its total is loaded now, so that it can take more rows even if the store goes."""
         fit = Fit.of(snapshot)
         fit.total = None if snapshot.version.method == "krylov" else snapshot.total()
@@ -89,7 +90,7 @@ class HeldFit:
         assert self.latest.model
         return self.latest.model
 
-    def added(self, request: Request, runner: Runner) -> "HeldFit":
+    def added(self, request: Request, runner: Runner) -> HeldFit:
         """With the rows of an `update`, and its settings."""
         before, part = self.latest, request.part
         if part:
@@ -103,14 +104,14 @@ class HeldFit:
             return self._with_waiting(part, request.pipeline, runner)
         return self._refitted(request, self.fit, runner)
 
-    def merged(self, other: "HeldFit", pipeline: Pipeline, runner: Runner) -> "HeldFit":
+    def merged(self, other: HeldFit, pipeline: Pipeline, runner: Runner) -> HeldFit:
         for each in (pipeline, other.fit.pipeline):
             _refuse_ageing(each)
         fit = pooled(merging.merged(replace(self.fit, pipeline=pipeline), other.fit, runner))
         both = HeldFit(fit, {**self.skipped, **other.skipped}, self.loaded, {**other.seen, **self.seen})
         return both if fit.total else both._refitted(Request(fit.pipeline, "update"), fit, runner)
 
-    def _refitted(self, request: Request, before: Fit, runner: Runner) -> "HeldFit":
+    def _refitted(self, request: Request, before: Fit, runner: Runner) -> HeldFit:
         found = survey(request, before, runner)
         changes = found.changes
         guards.enforce(guards.on_doubts(changes.doubts))
@@ -120,13 +121,16 @@ class HeldFit:
             path: why for path, why in {**self.skipped, **listed, **changes.skipped}.items() if path not in arrived
         }
         if (before.model or before.total) and is_unchanged(found):
-            return replace(self, latest=replace(before, ledger=changes.ledger), skipped=skipped)
+            has_moved = self.has_moved_files or not before.ledger.knows_as_much_as(changes.ledger)
+            return replace(
+                self, latest=replace(before, ledger=changes.ledger), skipped=skipped, has_moved_files=has_moved
+            )
         fit = fitting.fit(found, make_plan(found, runner), runner, solves=False)
         fit.new += before.new
         fit = pooled(self._signed(fit) if fit.model else fit)
         return HeldFit(fit, skipped, self.loaded, self.seen, lost_rows=self.lost_rows + changes.lost_rows)
 
-    def _with_waiting(self, part: InMemory, pipeline: Pipeline, runner: Runner) -> "HeldFit":
+    def _with_waiting(self, part: InMemory, pipeline: Pipeline, runner: Runner) -> HeldFit:
         """The rows are copied, since the caller may fill its array again."""
         recipe, blocks = self.latest.recipe, []
         is_single = part.is_single(recipe.feature_columns)

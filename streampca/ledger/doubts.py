@@ -6,7 +6,7 @@ Witnesses decide where they can. Where they cannot, a file's place and its count
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import cached_property
 
 from streampca.engine.runner import Runner
 from streampca.errors import count
@@ -18,8 +18,6 @@ from streampca.ledger.identity import Whereabouts, is_lookalike, keys_conflict
 from streampca.ledger.witnesses import Verdict
 from streampca.sources.files import File
 from streampca.sources.formats import Opener
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -103,7 +101,8 @@ class _Inquiry:
             overlaps.doubts.append(Doubt(doubt.entries, list(dict.fromkeys(doubt.heirs)), reason, is_proven=True))
         compacted = {holder.folder for holder, _, _ in proven}
         rewritten = self.by_folder.keys() - compacted if expects_rewrites else set()
-        overlaps.doubts += self._by_circumstance(unexplained, rewritten)
+        overlaps.doubts += self._by_place(unexplained, rewritten)
+        overlaps.doubts += list(self._by_count(unexplained, overlaps.doubts))
         explained = {entry for doubt in overlaps.doubts for entry in doubt.entries}
         overlaps.doubts += [doubt for doubt in self._counted_twice() if explained.isdisjoint(doubt.entries)]
         return overlaps
@@ -119,30 +118,53 @@ class _Inquiry:
         copies = (file for file in self.by_digest.get(entry.digest, ()) if is_lookalike(entry, self.opener.one(file)))
         return next((file for file in copies if may_have_moved or not keys_conflict(entry.file, file)), None)
 
-    def _by_circumstance(self, vanished: Sequence[tuple[Entry, Verdict]], rewritten: set[str]) -> Iterator[Doubt]:
+    def _by_place(self, vanished: Sequence[tuple[Entry, Verdict]], rewritten: set[str]) -> Iterator[Doubt]:
+        """Files that have gone from a folder which has gained others."""
         by_folder: dict[tuple[str, bool], list[Entry]] = defaultdict(list)
-        unknown = []
         for entry, verdict in vanished:
-            is_forgotten, is_recent = entry.standing is Standing.FORGOTTEN, entry.presence is Presence.PRESENT
-            # A partition whose files are swapped for others has been written again, perhaps with corrected values.
-            is_backfill = is_recent and (entry.file.hive or entry.file.folder in rewritten) and not is_forgotten
-            is_unknown = verdict is Verdict.UNKNOWN
-            near = [entry.file.folder, *(paths.ancestors(entry.file.folder) if is_forgotten else ())]
-            folder = next((each for each in near if each in self.by_folder), None)
-            if folder and (is_backfill or (is_unknown and (is_recent or not entry.witnesses))):
-                by_folder[folder, is_forgotten].append(entry)
-            elif is_unknown and not is_forgotten:
-                unknown.append(entry)
+            is_unknown, is_recent, folder = (
+                verdict is Verdict.UNKNOWN,
+                entry.presence is Presence.PRESENT,
+                entry.file.folder,
+            )
+            if entry.standing is Standing.FORGOTTEN:
+                if is_unknown and (compacted := self._compacted_above(folder)):
+                    by_folder[compacted, True].append(entry)
+            elif folder in self.by_folder:
+                # A partition whose files are swapped for others has been written again, perhaps with corrections.
+                is_backfill = is_recent and (entry.file.hive or folder in rewritten)
+                if is_backfill or (is_unknown and (is_recent or not entry.witnesses)):
+                    by_folder[folder, False].append(entry)
         for (folder, _), entries in by_folder.items():
             heirs = self.by_folder[folder]
             yield Doubt(entries, heirs, f"{_have(entries)} gone and the folder has gained {paths.name(heirs[0].path)}")
 
-        rows = sum(self.opener.one(file).rows for file in self.arrivals)
-        groups = [unknown, *_grouped((entry.file.folder, entry) for entry in unknown).values()]
-        for entries in groups:
-            if 0 < len(self.arrivals) < len(entries) and sum(entry.rows or 0 for entry in entries) == rows:
-                reason = f"{_have(entries)} gone, and fewer files, such as {self.arrivals[0].path}, have as many rows"
-                yield Doubt(entries, self.arrivals, reason)
+    def _compacted_above(self, folder: str) -> str | None:
+        """The nearest folder that has gained files and lost counted ones. To delete a forgotten file is ordinary."""
+        near = (each for each in (folder, *paths.ancestors(folder)) if each in self.by_folder)
+        return next((each for each in near if each in self._emptying), None)
+
+    @cached_property
+    def _emptying(self) -> set[str]:
+        counted = (entry for entry in self.found.ledger.counted if entry.presence is Presence.PRESENT)
+        return {folder for e in counted if e not in self.found.present for folder in paths.ancestors(e.file.path)}
+
+    def _by_count(self, vanished: Sequence[tuple[Entry, Verdict]], doubts: Sequence[Doubt]) -> Iterator[Doubt]:
+        """Files of unknown rows have gone, and fewer that nothing else explains have as many rows."""
+        explained = {each for doubt in doubts for each in [*doubt.entries, *doubt.heirs]}
+        arrivals = [file for file in self.arrivals if file not in explained]
+        partitions = {file.hive: file for file in arrivals}.values()
+        unknown = [
+            entry
+            for entry, verdict in vanished
+            if verdict is Verdict.UNKNOWN and entry.standing is not Standing.FORGOTTEN and entry not in explained
+            if any(not keys_conflict(entry.file, file) for file in partitions)
+        ]
+        rows = sum(self.opener.one(file).rows for file in arrivals)
+        for entries in [unknown, *_grouped((entry.file.folder, entry) for entry in unknown).values()]:
+            if len(arrivals) < len(entries) and sum(entry.rows or 0 for entry in entries) == rows:
+                reason = f"{_have(entries)} gone, and fewer files, such as {arrivals[0].path}, have as many rows"
+                yield Doubt(entries, arrivals, reason)
                 return
 
     def _compacted_earlier(self) -> Iterator[tuple[list[Entry], Entry]]:
@@ -178,7 +200,7 @@ class _Inquiry:
         return (e for e in entries if e in self.found.present and e.standing is not Standing.FORGOTTEN)
 
 
-def _grouped(pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
+def _grouped[T](pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
     groups: dict[str, list[T]] = {}
     for key, value in pairs:
         groups.setdefault(key, []).append(value)

@@ -104,7 +104,7 @@ class Ledger:
         batches = {entry.batch for entry in self.entries if entry.batch}
         return {each.pack for batch in batches for each in batch.summaries if isinstance(each, StoredSummary)}
 
-    def knows_as_much_as(self, other: "Ledger") -> bool:
+    def knows_as_much_as(self, other: Ledger) -> bool:
         """Whether the two have the same files in the same states."""
         ours, theirs = ({(e.file, e.standing, e.presence) for e in each.entries} for each in (self, other))
         return ours == theirs and set(self.forgotten) == set(other.forgotten)

@@ -76,7 +76,7 @@ class _Census:
     sample: Counter[int] = field(default_factory=Counter)  # how often each of the rows with the least hashes occurs
     is_coarse: bool = True  # every value is a whole number or a half, so that even a few rows may be equal by chance
 
-    def add(self, other: "_Census") -> None:
+    def add(self, other: _Census) -> None:
         self.witnessed |= other.witnessed
         self.sample.update(other.sample)
         self.is_coarse &= other.is_coarse

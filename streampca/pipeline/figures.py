@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,9 +25,7 @@ from streampca.features.prepare import Prepared
 from streampca.fit.fit import Fit
 from streampca.sources.memory.arrays import InMemory
 from streampca.sources.part import Part
-
-if TYPE_CHECKING:
-    from streampca.report import Findings
+lazy from streampca import report
 
 CONFIDENCE = 0.99
 SAMPLE_VALUES = 20_000_000
@@ -36,8 +34,6 @@ SAMPLE_VALUES = 20_000_000
 def figure(
     fit: Fit, name: str, parts: list[Part], marks: dict[str, Any], options: dict[str, Any], runner: Runner
 ) -> Any:
-    from streampca import report
-
     model, total = fit.model, fit.total if isinstance(fit.total, Summary) else None
     assert model
     if not model.total_variance:
@@ -55,10 +51,10 @@ def figure(
     return report.figure(findings, name, **options)
 
 
-def _with_rows(findings: "Findings", fit: Fit, parts: list[Part], marks: dict[str, Any], runner: Runner) -> "Findings":
+def _with_rows(
+    findings: report.Findings, fit: Fit, parts: list[Part], marks: dict[str, Any], runner: Runner
+) -> report.Findings:
     """A mark is the name of a feature or of another column, or holds a value for each row."""
-    from streampca.report import Sample
-
     names = fit.recipe.names
     named = {role: mark for role, mark in marks.items() if isinstance(mark, str)}
     drawn = _draw(fit, parts, [name for name in named.values() if name not in names], runner)
@@ -68,7 +64,7 @@ def _with_rows(findings: "Findings", fit: Fit, parts: list[Part], marks: dict[st
         features.append(names.index(named["color"]))
     if named.get("label") in names:
         labels = {named["label"]: drawn.values[:, names.index(named["label"])]} | labels
-    sample = Sample.of(
+    sample = report.Sample.of(
         findings.model, drawn.values, pa.table(labels), findings.outliers, np.array([*dict.fromkeys(features)])
     )
     shown = named | {role: role for role in given}
@@ -87,14 +83,12 @@ class _Drawn:
 
 
 def _draw(fit: Fit, parts: list[Part], columns: list[str], runner: Runner) -> _Drawn:
-    from streampca.report import SAMPLE_ROWS
-
     if columns and parts[0].width:
         raise SettingsError(f"X has no column names, and no feature is named {columns[0]!r}. Pass the values instead.")
     for name in columns:
         Catalog(parts, runner.storage).require(name, "color or label")
     recipe = matched(parts, fit.recipe.for_new_rows, fit.columns.has_names, runner.storage)
-    most = min(SAMPLE_ROWS, max(SAMPLE_VALUES // recipe.width, 100))
+    most = min(report.SAMPLE_ROWS, max(SAMPLE_VALUES // recipe.width, 100))
     work, combine = partial(_draw_from, columns, most), partial(_smallest, most)
     if not (drawn := fold_blocks("sampling", parts, recipe, work, combine, runner, columns)):
         raise DataError("X has no usable row to draw.")

@@ -9,6 +9,7 @@ from streampca.fit.fit import Fit
 from streampca.store.log import Commit, Version
 from streampca.store.state import State
 from streampca.store.store import Snapshot, Store
+lazy from streampca.pipeline.reporting import write_report
 
 SMALL_VALUES = 100_000
 
@@ -51,8 +52,6 @@ def publish(store: Store, head: Commit | None, folder: str, draft: Draft, runner
         bytes=sum((store.sizes(folder) | store.sizes(store.summary_folder(entry))).values()),
     )
     if fit.pipeline.output.report:
-        from streampca.pipeline.reporting import write_report
-
         page = write_report(Snapshot(store, version), f"{store.path}/{folder}/report.html", runner)
         version = replace(version, bytes=version.bytes + page["bytes"])
     return store.commit(head, version)

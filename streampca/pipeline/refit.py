@@ -81,7 +81,10 @@ def _attempt(
     if head and current and _has_same_outputs(found, current) and is_unchanged(found):
         return describing.nothing_planned(found, head) if dry_run else _unchanged(found, current, head)
 
-    plan, objections = make_plan(found, runner, is_dry=dry_run), guards.before_reading(found)
+    objections = guards.before_reading(found)
+    if found.changes.doubts and not dry_run:  # an answer may remove whatever else would fail
+        guards.enforce(objections)
+    plan = make_plan(found, runner, is_dry=dry_run)
     if plan.shape.rows < 2 and not request.pipeline.input.counts:
         raise DataError(f"PCA needs at least 2 rows, and the input has {count(plan.shape.rows, 'row')}.")
     scores = ScorePlan.of(found) if request.pipeline.output.scores else None

@@ -53,11 +53,11 @@ class Haul:
     flagged: int = 0
 
     @classmethod
-    def empty(cls, sampling: Sampling) -> "Haul":
+    def empty(cls, sampling: Sampling) -> Haul:
         counted = (each for each in sampling.labels if each.name not in sampling.asked_for)
         return cls({each.name: pa.nulls(0, each.type) for each in counted})
 
-    def add(self, other: "Haul") -> None:
+    def add(self, other: Haul) -> None:
         shared = (name for name in self.values if name in other.values)
         found = {name: pa.concat_arrays([self.values[name], other.values[name]]).unique() for name in shared}
         self.values = {name: values for name, values in found.items() if len(values) - values.null_count <= FEW_VALUES}

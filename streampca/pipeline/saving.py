@@ -2,8 +2,8 @@
 
 import uuid
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 
 from streampca.core.grouping import runs
 from streampca.core.summary.summary import Summary
@@ -18,7 +18,7 @@ from streampca.pipeline import versions
 from streampca.pipeline.publishing import Draft, next_entry, publish
 from streampca.settings.loading import load_pipeline
 from streampca.store import packs
-from streampca.store.log import Commit
+from streampca.store.log import Commit, LostRace
 from streampca.store.packs import Record
 from streampca.store.store import Store
 
@@ -52,6 +52,15 @@ def save(store: Store, held: HeldFit, fit: Fit, accept: bool, runner: Runner) ->
     return version.number
 
 
+def amend(store: Store, held: HeldFit, head: Commit) -> None:
+    """The current version is this fit already, so only its ledger can be out of date."""
+    if held.has_moved_files:
+        safe = store.open(head=head).ledger.packs
+        with suppress(LostRace):  # the winner has looked at the files for itself
+            store.amend(head, _stored(held.fit.ledger, held.loaded, safe, store, next_entry(head)))
+        held.has_moved_files = False
+
+
 def _refuse_if_overtaken(store: Store, head: Commit, seen: str) -> None:
     if head.version.folder != seen:
         message = (
@@ -80,7 +89,7 @@ def _with_packs(ledger: Ledger, safe: set[str], store: Store, entry: int) -> Led
     batches = list({each.batch: None for each in ledger.entries if each.batch})
     unsafe = [s for batch in batches for s in batch.summaries if isinstance(s, Summary) or s.pack not in safe]
     name, stored = uuid.uuid4().hex, []
-    records = map(Record, map(str, count()), packs.load(unsafe, store.storage))
+    records = (Record(str(number), summary) for number, summary in enumerate(packs.load(unsafe, store.storage)))
     for number, run in enumerate(runs(records, lambda record: record.summary.__sizeof__(), PACK_BYTES)):
         path = f"{store.path}/{store.summary_folder(entry)}/{name}-{number}.parquet"
         packs.write_pack(path, run, store.storage)

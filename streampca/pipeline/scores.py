@@ -28,7 +28,7 @@ class ScorePlan:
     stems: dict[str, str]
 
     @classmethod
-    def of(cls, found: Survey) -> "ScorePlan":
+    def of(cls, found: Survey) -> ScorePlan:
         """For the fitted files that can still be read. After `run` they are in the inputs' order."""
         changes, recipe = found.changes, found.columns.recipe
         waiting = {entry.file.real: entry.file for entry in changes.ledger.counted if entry.file in changes.readable}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from streampca.errors import StoreError, StreampcaError
 from streampca.fit.fit import Fit
@@ -13,12 +13,10 @@ from streampca.store import prune as pruning
 from streampca.store.log import Commit, LostRace, now
 from streampca.store.store import Snapshot, Store
 
-T = TypeVar("T")
-
 MOST_RACES = 100
 
 
-def on_top_of_the_log(store: Store, attempt: Callable[[Commit | None], T]) -> T:
+def on_top_of_the_log[T](store: Store, attempt: Callable[[Commit | None], T]) -> T:
     """Tries again whenever another writer commits first. Its prune may also be why an attempt failed."""
     for _ in range(MOST_RACES):
         head = store.log.head()

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+lazy from scipy.cluster.hierarchy import leaves_list, linkage
 
 from streampca.core.factors import Array
 from streampca.report.components import heatmap
@@ -122,8 +123,6 @@ def pairs(findings: Findings, narrow: bool = False) -> Spec:
 
 def correlations(findings: Findings, narrow: bool = False) -> Spec:
     """Ordered by average-linkage clustering, so that features that move together, or oppositely, are neighbours."""
-    from scipy.cluster.hierarchy import leaves_list, linkage
-
     assert findings.correlations is not None
     most = 16 if narrow else None
     values = findings.correlations[:most, :most]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from inspect import signature
 from typing import Any
 
+lazy import plotly.graph_objects as go
+
 from streampca.errors import SettingsError, suggest
 from streampca.report import components, features, history, rows
 from streampca.report.colouring import ROWS, colouring
@@ -68,8 +70,6 @@ def has_rows(spec: Spec) -> bool:
 
 def figure(findings: Findings, name: str, **options: Any) -> Any:
     """One of `FIGURES`, as a `plotly.graph_objects.Figure`. Components count from 1."""
-    import plotly.graph_objects as go
-
     if name not in FIGURES:
         raise SettingsError(f"There is no figure {name!r}. {suggest(name, FIGURES)}")
     chosen = FIGURES[name]

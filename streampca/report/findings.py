@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,6 @@ PLOTTED_COMPONENTS = 10  # whose sampled scores a page holds
 RANKING_COMPONENTS = 5
 FAR = 1e4  # standard deviations
 
-T = TypeVar("T")
 Indices = NDArray[np.intp]
 
 
@@ -81,7 +80,7 @@ class Sample:
         labels: pa.Table | None = None,
         outliers: Outliers | None = None,
         features: Indices | None = None,
-    ) -> "Sample":
+    ) -> Sample:
         """From rows × all the features, as an array or a CSR matrix."""
         features = strongest(model) if features is None else features
         scores, found = outliers.score(values, gaps=True) if outliers else (model.scores(values, gaps=True), None)
@@ -202,7 +201,7 @@ class Findings:
         return self.sample
 
 
-def once(derive: Callable[..., T]) -> Callable[..., T]:
+def once[T](derive: Callable[..., T]) -> Callable[..., T]:
     """Remembers what is derived from some findings for as long as they live: a page draws a figure many ways."""
 
     @wraps(derive)

@@ -24,7 +24,7 @@ class Mixture:
     is_split: bool  # whether they are two real groups
 
     @classmethod
-    def of(cls, scores: Array) -> "Mixture":
+    def of(cls, scores: Array) -> Mixture:
         """Expectation-maximisation from several splits at once; the likeliest wins."""
         centre, spread = scores.mean(), scores.std() or 1.0
         ordered = np.sort(scores - centre) / spread

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 from streampca.report.findings import Findings, once
 
@@ -26,7 +26,9 @@ def told_apart(names: Sequence[str], most: int = NAME_LENGTH) -> list[str]:
     for place, short in enumerate(found):
         alike[short].append(place)
     for places in (places for places in alike.values() if len(places) > 1):
-        start = max(len(commonprefix([names[place] for place in places])) - 2, most // 3)  # noqa: RUF071  not paths
+        letters = zip(*(names[place] for place in places), strict=False)
+        shared = sum(1 for _ in takewhile(lambda each: len(set(each)) == 1, letters))
+        start = max(shared - 2, most // 3)
         for place in places:
             cut = f"{names[place][: most // 3]}…{names[place][start:]}"
             found[place] = cut if len(cut) <= most else f"{cut[: most - 1]}…"

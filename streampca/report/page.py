@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+lazy from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from streampca import errors
 from streampca.core.model.choosing import TIE
@@ -29,7 +30,7 @@ class Chart:
     variants: dict[str, style.Spec]  # by the options' values, joined with commas
 
     @classmethod
-    def of(cls, figure: Figure, findings: Findings, **preferred: int) -> "Chart":
+    def of(cls, figure: Figure, findings: Findings, **preferred: int) -> Chart:
         most = PLOTTED_COMPONENTS if len(figure.defaults) > 1 else MOST_LISTED
         choices = {option: figure.choices(findings, option)[:most] for option in figure.defaults}
         variants = {",".join(map(str, values)): figure.draw(findings, *values) for values in product(*choices.values())}
@@ -41,8 +42,6 @@ class Chart:
 
 
 def render(findings: Findings, title: str) -> str:
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
     preferred = {"density": {"component": story.split_component(findings) or 1}}
     charts = {
         name: Chart.of(figure, findings, **preferred.get(name, {}))

@@ -45,7 +45,7 @@ class Scorer:
     fingerprint: str
 
     @classmethod
-    def of(cls, model: Model, recipe: Recipe, layout: str, rotated: bool, confidence: float | None) -> "Scorer":
+    def of(cls, model: Model, recipe: Recipe, layout: str, rotated: bool, confidence: float | None) -> Scorer:
         rotation = None
         if rotated:
             lengths = np.sqrt(model.variances[: model.components, None])

@@ -45,13 +45,13 @@ class Layout:
     is_single: bool
 
     @classmethod
-    def of(cls, catalog: Catalog, recipe: Recipe, labels: Sequence[str]) -> "Layout":
+    def of(cls, catalog: Catalog, recipe: Recipe, labels: Sequence[str]) -> Layout:
         keys = catalog.folder_keys()
         found = {name: catalog.entries.get(name) for name in labels if name not in keys}
         fields = [(name, label_type(entry) if entry else pa.null()) for name, entry in found.items()]
         return cls(pa.schema(fields), tuple(keys), catalog.is_single(recipe))
 
-    def widened(self, other: "Layout") -> "Layout":
+    def widened(self, other: Layout) -> Layout:
         """One that also suits files whose own layout is `other`."""
         theirs = {field.name: field.type for field in other.labels}
         labels = [(field.name, common_type([field.type, theirs.get(field.name, pa.null())])) for field in self.labels]

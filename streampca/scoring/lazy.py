@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
+lazy import pandas as pd
 
 from streampca.engine import chunks, collections, machine
 from streampca.engine.budget import fit_budget
@@ -60,8 +61,6 @@ def map_files(rowwise: Rowwise, parts: Sequence[Part], catalog: Catalog, labels:
 
 
 def _map_piece(rowwise: Rowwise, labels: pa.Schema, single: bool, how: Reading, item: tuple[Piece | None, int]) -> Any:
-    import pandas as pd
-
     piece, start = item
     out, kept, done = rowwise.empty(piece.rows if piece else 0, single), [labels.empty_table()], 0
     for prepared in read_prepared([piece], rowwise.recipe, how, labels=labels.names) if piece else ():

@@ -48,10 +48,11 @@ def find_origins(folder: ScoreFolder, listing: Listing, recipe: Recipe, opener: 
 
 def _entry(output: ScoredFile, features: str) -> Entry:
     origin = output.origin
-    witnesses = output.witnesses if origin.features == features else b""
-    return Entry(
-        origin.source, origin.root or origin.source.folder, output.rows, origin.digest, origin.sample, witnesses
+    root = origin.root or next(
+        (each for each in paths.ancestors(origin.source.path) if "=" not in paths.name(each)), ""
     )
+    witnesses = output.witnesses if origin.features == features else b""
+    return Entry(origin.source, root, output.rows, origin.digest, origin.sample, witnesses)
 
 
 def _with_digests(entries: Sequence[Entry], listing: Listing, opener: Opener) -> list[Entry]:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import pandas as pd
+lazy import polars as pl
 
 from streampca.core.model.projecting import within_range
 from streampca.engine import chunks
@@ -44,12 +46,8 @@ class Rowwise(NamedTuple):
 
     def contained(self, values: NDArray[Any], index: Any = None) -> Any:
         if self.container == "pandas":
-            import pandas as pd
-
             return pd.DataFrame(values, index, pd.Index(self.names), copy=False)
         if self.container == "polars":
-            import polars as pl
-
             return pl.DataFrame(values, schema=list(self.names), orient="row")
         return values[:, 0] if self.container == "vector" else values
 

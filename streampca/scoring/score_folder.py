@@ -74,7 +74,7 @@ class ScoreFolder:
     is_complete: bool
 
     @classmethod
-    def read(cls, path: str, storage: Storage) -> "ScoreFolder":
+    def read(cls, path: str, storage: Storage) -> ScoreFolder:
         with explained(StoreError, f"list {path}"):
             refuse_file(storage.at(path), path)
             files, others = _list(path, storage)

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator
+lazy import fsspec
 
 from streampca.settings.documents import typed
 from streampca.settings.sections import Section
@@ -55,8 +56,6 @@ class Config(Section):
         """A misspelt protocol would lose its endpoint, and send the requests to the public service."""
         if not options or not isinstance(options, dict):
             return options
-        import fsspec
-
         if unknown := sorted(options.keys() - {*fsspec.available_protocols(), *fsspec.registry}):
             raise ValueError(f"has the key {unknown[0]!r}, but takes protocols, such as `s3`, with options under each")
         return {protocol: _options(each or {}) for protocol, each in options.items()}

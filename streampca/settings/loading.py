@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
@@ -13,7 +13,6 @@ from streampca.settings.config import Config
 from streampca.settings.documents import Document, Place
 from streampca.settings.sections import Pipeline, Section
 
-S = TypeVar("S", bound=Section)
 PathLike = str | os.PathLike[str]
 
 MOST_PROBLEMS = 4
@@ -62,7 +61,7 @@ def _anchor_paths(document: Document, base: str) -> None:
             document.value[name] = {**section, "path": anchored(section["path"])}
 
 
-def _validate(kind: type[S], document: Document) -> S:
+def _validate[S: Section](kind: type[S], document: Document) -> S:
     try:
         return kind.model_validate(document.value)
     except ValidationError as error:

@@ -101,7 +101,7 @@ class Pipeline(Section):
     refit: Refit = Field(default_factory=Refit.model_construct)
     output: Output
 
-    def with_inputs(self, paths: Sequence[str]) -> "Pipeline":
+    def with_inputs(self, paths: Sequence[str]) -> Pipeline:
         return self.model_copy(update={"input": self.input.model_copy(update={"path": list(paths)})})
 
     @property

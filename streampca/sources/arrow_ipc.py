@@ -22,7 +22,7 @@ MAGIC, STREAM_MAGIC, END_OF_STREAM = b"ARROW1", b"\xff\xff\xff\xff", b"\xff\xff\
 DIGEST_BYTES = 4096  # from the end: it has no statistics, so some of the values must tell files apart
 
 
-def open_file(file: File, tail: bytes, storage: Storage, shared: dict[object, Schema]) -> "ArrowFile":
+def open_file(file: File, tail: bytes, storage: Storage, shared: dict[object, Schema]) -> ArrowFile:
     with storage.at(file.path).open(file.path, file.size) as source:
         start = source.read(len(MAGIC))
     is_stream = start.startswith(STREAM_MAGIC)
@@ -67,7 +67,7 @@ class ArrowFile(Part):
         label_row = max(part.row_bytes() for part in parts) if query.labels else 0
         return ReadCost(least=(SECTION_SLACK + 1) * batch, label_row=label_row)
 
-    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows, None, None]:
+    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows]:
         found = filter(None, map(self.schema.columns.get, query.names))
         wanted = {column.path[0] for column in found if column.path}
         fields = [place for place, name in enumerate(self.schema.arrow.names) if name in wanted] or [0]

@@ -28,7 +28,7 @@ class File:
     modified: float = field(default=0.0, compare=False)
 
     @classmethod
-    def at(cls, stat: Stat, format: str = "parquet") -> "File":
+    def at(cls, stat: Stat, format: str = "parquet") -> File:
         hive = hive_of(paths.parent(stat.path))
         return cls(stat.path, stat.real, stat.size, stat.stamp, hive, format, stat.inode, stat.modified)
 

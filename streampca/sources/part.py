@@ -35,7 +35,7 @@ class Query:
     labels: tuple[str, ...] = ()
     widths: tuple[int, ...] = ()  # how many numbers a row has in each of `columns`
     is_plain: bool = False  # `columns` are the features as they stand, so a part may give them as one matrix
-    rules_out: Callable[["Part", Bounds], bool] | None = None  # lets a part skip rows that no filter would pass
+    rules_out: Callable[[Part, Bounds], bool] | None = None  # lets a part skip rows that no filter would pass
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -52,7 +52,7 @@ class Reading(NamedTuple):
     to_the_end: bool = False  # a look at the first rows of a remote file must not fetch far past them
     section_bytes: int = 0  # may be spent on holding a whole section, where that is the quicker way to decode it
     first_only: bool = False  # of each section, only one block is wanted
-    at_hand: "Part | None" = None  # for a Dask collection: the block or partition that this task was given
+    at_hand: Part | None = None  # for a Dask collection: the block or partition that this task was given
 
 
 class ReadCost(NamedTuple):
@@ -71,7 +71,7 @@ class ReadCost(NamedTuple):
 class Piece(NamedTuple):
     """Some neighbouring sections of a part, which one task reads."""
 
-    part: "Part"
+    part: Part
     sections: range
     numbers: range  # of its rows within the part; an estimate if the part's count is unknown
 
@@ -94,7 +94,7 @@ class Part(ABC):
     sample = ""  # a hash of its bytes: see `formats.sample_of`
 
     @abstractmethod
-    def read(self, piece: Piece, query: Query, how: Reading) -> Generator["Rows", None, None]:
+    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows]:
         """Blocks of at most `how.block_rows` rows, in order. Rows that its format marks as deleted are not in them."""
 
     @classmethod
@@ -112,7 +112,7 @@ class Part(ABC):
         return self.file.keys if self.file else {}
 
     @property
-    def example(self) -> "Part":
+    def example(self) -> Part:
         """A part with the same columns, whose first values may be looked at to choose among them."""
         return self
 

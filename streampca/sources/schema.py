@@ -66,7 +66,7 @@ def pandas_index(schema: pa.Schema, rows: int = 0) -> tuple[tuple[str, ...], str
             if len(numbers) == rows and level["name"] not in schema.names:  # else pandas ignores it too
                 return (), level["name"], (numbers.start, numbers.step)
         return tuple(level for level in levels if isinstance(level, str)), None, None
-    except (KeyError, ValueError, TypeError):
+    except KeyError, ValueError, TypeError:
         return (), None, None
 
 

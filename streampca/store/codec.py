@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from functools import reduce
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +19,6 @@ from streampca.core.model.model import Model
 from streampca.errors import StoreError, one_line
 from streampca.fs.storage import Storage
 from streampca.fs.system import explained
-
-T = TypeVar("T")
 
 HEADER_KEY = b"streampca"
 GROUP_VALUES = 2**20
@@ -107,7 +105,7 @@ def read_arrays(content: bytes) -> tuple[dict[str, Any], Array]:
     return header, flat
 
 
-def read_file(path: str, storage: Storage, decode: Callable[[bytes], T], remedy: str) -> T:
+def read_file[T](path: str, storage: Storage, decode: Callable[[bytes], T], remedy: str) -> T:
     with explained(StoreError, f"read {path}"):
         try:
             content = storage.at(path).read(path)

@@ -1,7 +1,8 @@
 """Reads the list of files of a version in store format 1 as a ledger. Its other files need no translation."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from streampca.fs import paths
@@ -28,6 +29,21 @@ def decode_files(content: bytes, store: str, inputs: Sequence[str], forgotten: S
             batches[key] = Batch(digest(key), files, row["form"], row["reading"], summaries)
         entries.append(_entry(row, batches.get(key), places))
     return Ledger(entries, forgotten)
+
+
+def with_tombstones(ledger: Ledger, earlier: Iterable[Ledger]) -> Ledger:
+    """Format 1 kept only the path of a forgotten file. Earlier versions, the newest first, may know more of it."""
+    places, known, tombstones = Places(ledger.forgotten), {entry.file.real for entry in ledger.entries}, []
+    unexplained = set(ledger.forgotten)
+    for version in earlier:
+        for entry in version.entries:
+            if entry.rows and entry.file.real not in known and (reaching := places.of(entry.file)):
+                tombstones.append(replace(entry, standing=Standing.FORGOTTEN, batch=None, pinned=False))
+                known.add(entry.file.real)
+                unexplained -= reaching
+        if not unexplained:
+            break
+    return Ledger([*ledger.entries, *tombstones], ledger.forgotten)
 
 
 def decode_packs(content: bytes) -> set[str]:

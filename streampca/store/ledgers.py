@@ -60,7 +60,9 @@ def decode_ledger(content: bytes, store: str) -> tuple[Ledger, str]:
     batches.append(None)  # which is at index _NONE
     paths = [f"{root}/{path}" for root, path in zip(column["root"], column["path"], strict=True)]
     reals = [real or path for real, path in zip(column["real"], paths, strict=True)]
-    files = map(File, paths, reals, *(column[name] for name in ("size", "stamp", "hive", "format", "inode")))
+    files = map(
+        File, paths, reals, *(column[name] for name in ("size", "stamp", "hive", "format", "inode")), strict=True
+    )
     entries = map(
         Entry,
         files,
@@ -76,6 +78,7 @@ def decode_ledger(content: bytes, store: str) -> tuple[Ledger, str]:
         column["pinned"],
         column["arrival"],
         (tuple(digests.split()) for digests in column["repeated_in"]),
+        strict=True,
     )
     return Ledger(list(entries), header["forgotten"]), header["store"]
 

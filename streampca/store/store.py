@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 from streampca.core.model.model import Model
 from streampca.core.summary.summary import Summary
@@ -22,8 +22,6 @@ from streampca.store import codec, format1, ledgers, packs, state, tables
 from streampca.store.claim import claim, is_claimed
 from streampca.store.log import Commit, Log, Version
 from streampca.store.state import State
-
-T = TypeVar("T")
 
 # Within a version's folder.
 _STATE = "state/state.json"
@@ -56,7 +54,7 @@ class Store:
             raise StoreError(f"There is no model at {self.path}. {remedy}")
         return head
 
-    def open(self, number: int | None = None, head: Commit | None = None) -> "Snapshot":
+    def open(self, number: int | None = None, head: Commit | None = None) -> Snapshot:
         """The current version, or an earlier one."""
         head = head or self.head()
         if number in (None, head.version.number):
@@ -89,7 +87,7 @@ class Store:
         with explained(StoreError, f"write {self.path}/{name}"), self.system.writing(f"{self.path}/{name}") as file:
             file.write(content)
 
-    def read(self, name: str, decode: Callable[[bytes], T]) -> T:
+    def read[T](self, name: str, decode: Callable[[bytes], T]) -> T:
         return codec.read_file(f"{self.path}/{name}", self.storage, decode, _ROLL_BACK)
 
     def summary_folder(self, entry: int) -> str:
@@ -204,10 +202,20 @@ class Snapshot:
         if self.version.ledger:
             ledger, home = store.read(self.version.ledger, partial(ledgers.decode_ledger, store=store.path))
         else:
-            known = {"store": store.path, "inputs": settings.input.path, "forgotten": self._document["forgotten"]}
-            ledger = store.read(f"{self.version.folder}/{format1.FILES}", partial(format1.decode_files, **known))
-            home = settings.output.path
+            ledger, home = self._files_of_format_1(), settings.output.path
+            ledger = format1.with_tombstones(ledger, self._earlier_files()) if ledger.forgotten else ledger
         return moves.moved(ledger, moves.moves_with(ledger.entries, home, store.path, store.storage))
+
+    def _files_of_format_1(self) -> Ledger:
+        inputs, forgotten = self.state.pipeline.input.path, self._document["forgotten"]
+        decode = partial(format1.decode_files, store=self.store.path, inputs=inputs, forgotten=forgotten)
+        return self.store.read(f"{self.version.folder}/{format1.FILES}", decode)
+
+    def _earlier_files(self) -> Iterator[Ledger]:
+        """As far back as versions are whole."""
+        with suppress(StoreError):
+            for number in range(self.version.number - 1, 0, -1):
+                yield Snapshot(self.store, self.store.log.find(number))._files_of_format_1()
 
     @property
     def files_used(self) -> set[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.optimize import linear_sum_assignment
 
 from streampca.core.factors import Array, compress
 from streampca.core.model.choosing import TIE
@@ -51,8 +52,6 @@ def _match(similarity: Array) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     best = similarity.argmax(axis=1)
     if len(set(best.tolist())) == len(best):  # the best matches are distinct, so SciPy need not be imported
         return np.arange(len(best)), best
-    from scipy.optimize import linear_sum_assignment
-
     return linear_sum_assignment(similarity, maximize=True)
 
 

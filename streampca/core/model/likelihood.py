@@ -33,7 +33,7 @@ class Gaussian:
     noise: float  # along every other direction
 
     @classmethod
-    def of(cls, model: Model, noise: float) -> "Gaussian":
+    def of(cls, model: Model, noise: float) -> Gaussian:
         variances = model.variances[: model.components]
         axes, variances = model.axes[:, variances > 0], variances[variances > 0]
         # With `whiten`, scikit-learn multiplies the excess over the noise by the variance once more.

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.special import chdtri, fdtri
 
 from streampca.core.factors import Array
 from streampca.core.model.model import Model
@@ -34,13 +35,11 @@ class Outliers:
     q_limit: float
 
     @classmethod
-    def of(cls, model: Model, confidence: float) -> "Outliers":
+    def of(cls, model: Model, confidence: float) -> Outliers:
         """Sets limits that together flag a share 1 − `confidence` of new Gaussian rows.
 
         T² follows a scaled F distribution. Q is approximated by a shifted χ² with the same first three moments.
         """
-        from scipy.special import chdtri, fdtri
-
         rows, kept = model.effective_rows, int(np.count_nonzero(model.variances[: model.components]))
         discarded = model.discarded
         level = np.sqrt(confidence) if discarded.any() and kept else confidence  # T² and Q are independent

@@ -56,7 +56,7 @@ class Projector:
 
         with np.errstate(over="ignore", invalid="ignore"):
             in_range = 1 / SINGLE_RANGE < np.abs(projection).max() < SINGLE_RANGE and spread.max() < SINGLE_RANGE
-            self.suits_single = in_range and amplification(spread) <= SINGLE_AMPLIFICATION
+            self.suits_single = bool(in_range) and amplification(spread) <= SINGLE_AMPLIFICATION
             self.needs_shift = {
                 False: not amplification(shift) <= DOUBLE_AMPLIFICATION,
                 True: not amplification(shift) <= SINGLE_AMPLIFICATION,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.sparse import csr_array
 
 from streampca.core.factors import Array
 from streampca.core.summary.blocks import Block
@@ -28,7 +29,7 @@ class Shifted:
     gaps: GapIndices | None  # each product overwrites these entries with the mean
 
     @classmethod
-    def of(cls, block: Block, single: bool) -> tuple["Shifted | None", Moments]:
+    def of(cls, block: Block, single: bool) -> tuple[Shifted | None, Moments]:
         """Returns the prepared block, or None if no row has any weight, and its moments.
 
         With `single`, it is stored and multiplied in float32.
@@ -164,8 +165,6 @@ def _shift_sparse(values: Any, weights: Array | None, dtype: Any) -> tuple[Any, 
     A column that is at least half zeros has a mean within one standard deviation of 0, and needs no shift. Only fuller
     columns are shifted, which makes them dense.
     """
-    from scipy.sparse import csr_array
-
     length, width = values.shape
     each, shifted = np.ones(length) if weights is None else weights, csr_array(values, dtype=dtype)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+lazy from scipy.linalg.lapack import dgejsv
 
 from streampca.core.factors import Array, cholesky_factor, compress, eigen_factor, squared_norms
 from streampca.core.precision import EPSILON, GRAM_ERROR
@@ -121,8 +122,6 @@ def _jacobi_svd(factor: Array) -> tuple[Array, Array] | None:
 
     Small values keep their relative accuracy however differently the columns are scaled.
     """
-    from scipy.linalg.lapack import dgejsv
-
     wide = len(factor) < factor.shape[1]
     singular_values, left, right, scaling, _, failed = dgejsv(factor.T if wide else factor, joba=2, jobr=0, jobp=0)
     return None if failed else (singular_values * (scaling[0] / scaling[1]), left if wide else right)

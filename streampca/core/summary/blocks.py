@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+lazy from scipy import sparse
 
 from streampca.core.factors import Array
 from streampca.core.grouping import runs
@@ -20,7 +21,7 @@ class Block:
     tally: Counter[str] = field(default_factory=Counter)  # counts made while reading, such as dropped rows
 
     @classmethod
-    def empty(cls, width: int, tally: Counter[str]) -> "Block":
+    def empty(cls, width: int, tally: Counter[str]) -> Block:
         return cls(np.empty((0, width)), tally=tally)
 
     def __len__(self) -> int:
@@ -35,11 +36,11 @@ class Block:
         """The (n,) weights, with ones for an unweighted block."""
         return np.ones(len(self)) if self.weights is None else self.weights
 
-    def weighted(self, by: float) -> "Block":
+    def weighted(self, by: float) -> Block:
         """The same rows with every weight multiplied by `by`."""
         return self if by == 1 else replace(self, weights=by * self.each_weight)
 
-    def dense(self, least_rows: int = 1) -> Iterator["Block"]:
+    def dense(self, least_rows: int = 1) -> Iterator[Block]:
         """Yields the block itself if it is dense, or else dense slices of it. The first slice carries the tally."""
         if not self.is_sparse:
             yield self
@@ -69,6 +70,4 @@ def _concatenate(blocks: list[Block]) -> Block:
 def _stack_values(parts: list[Any]) -> Any:
     if all(isinstance(part, np.ndarray) for part in parts):
         return np.concatenate(parts)
-    from scipy import sparse
-
     return sparse.vstack([sparse.csr_array(part) for part in parts], "csr")

@@ -25,7 +25,7 @@ class Moments:
     single: bool = False  # every value was float32 or float16
 
     @classmethod
-    def empty(cls, width: int, tally: Counter[str] | None = None) -> "Moments":
+    def empty(cls, width: int, tally: Counter[str] | None = None) -> Moments:
         zeros = np.zeros(width)
         return cls(zeros, zeros, zeros, zeros, tally=tally or Counter(), single=True)
 

@@ -29,7 +29,7 @@ class Preconditioner:
     is_null: NDArray[np.bool_]  # (d,), preconditioned columns that may hold only rounding; no other depends on them
 
     @classmethod
-    def from_gram(cls, gram: Array, previous: "Preconditioner | None") -> "Preconditioner":
+    def from_gram(cls, gram: Array, previous: Preconditioner | None) -> Preconditioner:
         """Computes one from the (d, d) Gram matrix of rows that `previous`, if any, has preconditioned.
 
         The result replaces `previous`. Each such refinement resolves about six more digits of the condition number. The

@@ -36,7 +36,7 @@ class Summary:
     noise: float = 0.0  # the 2-norm of the error that float32 products left in G, scaled to a unit diagonal
 
     @classmethod
-    def empty(cls, width: int) -> "Summary":
+    def empty(cls, width: int) -> Summary:
         return cls("tsqr", np.empty((0, width)), np.zeros(width), np.zeros(width))
 
     @property
@@ -75,7 +75,7 @@ class Summary:
             product += np.outer(self.weight * (vectors @ offset), offset)
         return product
 
-    def weighted(self, by: float) -> "Summary":
+    def weighted(self, by: float) -> Summary:
         """The summary of the same rows with every weight multiplied by `by`."""
         if by == 1:
             return self

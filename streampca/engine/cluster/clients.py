@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial
 from typing import Any
 
+lazy from distributed import Client, LocalCluster, Security, SpecCluster
+
 from streampca.errors import ResourceError, SettingsError, one_line
 from streampca.fs.secrets import hidden
 
@@ -61,8 +63,6 @@ def started(name: str, options: Mapping[str, Any], workers: int | None) -> Conne
 
 @contextmanager
 def _connected(address: str, tls: Mapping[str, str], timeout: float) -> Iterator[Any]:
-    from distributed import Client, Security
-
     files = {"tls_ca_file" if key == "ca_file" else f"tls_client_{key}": path for key, path in tls.items()}
     if absent := [path for path in files.values() if not os.path.isfile(path)]:
         raise SettingsError(f"The file {absent[0]}, named under `tls`, does not exist.")
@@ -83,8 +83,6 @@ def _connected(address: str, tls: Mapping[str, str], timeout: float) -> Iterator
 
 @contextmanager
 def _started(kind: Any, options: Mapping[str, Any], workers: int | None, timeout: float) -> Iterator[Any]:
-    from distributed import Client, LocalCluster
-
     if issubclass(kind, LocalCluster):
         own_network = {"host"} if "interface" in options else set()
         defaults = {key: value for key, value in LOCAL_DEFAULTS.items() if key not in own_network}
@@ -106,7 +104,6 @@ def _started(kind: Any, options: Mapping[str, Any], workers: int | None, timeout
 
 def _scale(cluster: Any, workers: int) -> None:
     """Where the class allows it, waits until the jobs are submitted, so that a refusal ends the run at once."""
-    from distributed import SpecCluster
 
     async def submit() -> None:
         cluster.scale(workers)

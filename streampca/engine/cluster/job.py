@@ -13,13 +13,13 @@ from weakref import WeakValueDictionary
 
 from distributed import get_worker
 
-import streampca
 from streampca.engine.blas import BLAS
 from streampca.engine.budget import Budget
 from streampca.engine.runner import Job
 from streampca.errors import ResourceError
 from streampca.fs.system import explained
 from streampca.sources.schema import Schema
+from streampca.version import __version__
 
 REPORT_EVERY = 0.5  # seconds
 
@@ -51,8 +51,8 @@ class WorkerJob:
     def check(self) -> None:
         """Here and not on the client, so that it also holds for a worker that joins during the pass."""
         who = f"The worker {get_worker().address}"
-        if streampca.__version__ != self.version:
-            raise other_version(who, streampca.__version__, self.version)
+        if __version__ != self.version:
+            raise other_version(who, __version__, self.version)
         for path, what in self.must_see.items():
             with explained(ResourceError, f"reach {what} from the worker {get_worker().address}"):
                 is_there = self.job.how.storage.at(path).stat(path)

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import streampca
 from streampca.engine import machine
 from streampca.engine.cluster.job import other_version
 from streampca.errors import ResourceError
+from streampca.version import __version__
 
 LEAST_PATIENCE = 30.0  # seconds for one answer from the scheduler, however short `worker_timeout` is
 JOIN_POLL = 0.1  # seconds
@@ -85,11 +85,11 @@ def _capacity(dask_worker: Any) -> tuple[int, int, int]:
 def _check_version(who: str, version: object) -> None:
     if isinstance(version, Exception):
         raise _lacking(who, version)
-    if version != streampca.__version__:
-        raise other_version(who, str(version), streampca.__version__)
+    if version != __version__:
+        raise other_version(who, str(version), __version__)
 
 
 def _lacking(who: str, error: Exception) -> ResourceError:
     return ResourceError(
-        f"{who} cannot import streampca ({error}). Install streampca {streampca.__version__} on the whole cluster."
+        f"{who} cannot import streampca ({error}). Install streampca {__version__} on the whole cluster."
     )

@@ -14,17 +14,17 @@ from dask.base import annotate
 from dask.highlevelgraph import HighLevelGraph
 from distributed import KilledWorker
 
-import streampca
 from streampca.engine import graphs, machine
 from streampca.engine.budget import Budget, Combine, fit_budget
 from streampca.engine.cluster.clients import Connect
 from streampca.engine.cluster.job import WorkerJob, pack
 from streampca.engine.cluster.roster import LEAST_PATIENCE, Roster
 from streampca.engine.memory_estimate import Demand
-from streampca.engine.runner import Pass, Progress, R, Runner, T, default_memory
+from streampca.engine.runner import Pass, Progress, Runner, default_memory
 from streampca.errors import ResourceError, count, size
 from streampca.fs.storage import Storage
 from streampca.fs.worker_writes import scratch_space
+from streampca.version import __version__
 
 POLL_EVERY = 0.5  # seconds
 SAMPLED_INPUTS = 8
@@ -88,7 +88,7 @@ class ClusterRunner(Runner):
             with suppress(OSError, CancelledError):
                 self._client.run(function, on_error="ignore", callback_timeout=LEAST_PATIENCE)
 
-    def _run(self, task: Pass[T, R], combine: Combine | None) -> list[R]:
+    def _run[T, R](self, task: Pass[T, R], combine: Combine | None) -> list[R]:
         if not task.items:
             return []
         budget = self.budget(task.demand)
@@ -97,9 +97,7 @@ class ClusterRunner(Runner):
             must_see |= {mark: f"the output {task.writes}"} if mark else {}
             self._tally = tally = _Tally()
             job, (items, schemas) = self._job(task, budget, storage), pack(task.items)
-            work = WorkerJob(
-                job, budget, task.uses_lapack, streampca.__version__, must_see, self._topic, tally.token, schemas
-            )
+            work = WorkerJob(job, budget, task.uses_lapack, __version__, must_see, self._topic, tally.token, schemas)
             with self._submitted(graphs.build(work, items, task.stage, combine), task) as futures:
                 with self._talking():
                     failure = self._follow(futures, task)
@@ -119,7 +117,7 @@ class ClusterRunner(Runner):
         self._open.callback(lambda: client.status == "running" and client.unsubscribe_topic(self._topic))
 
     @contextmanager
-    def _submitted(self, graph: graphs.Graph, task: Pass[T, R]) -> Iterator[list[Any]]:
+    def _submitted[T, R](self, graph: graphs.Graph, task: Pass[T, R]) -> Iterator[list[Any]]:
         tasks, results = graph
         homes = {key: [self._homes[key[1]]] for key in tasks if task.sticky and self._has_home(key, task.stage)}
         places = {"workers": lambda key: homes.get(key, []), "allow_other_workers": True} if homes else {}
@@ -135,7 +133,7 @@ class ClusterRunner(Runner):
     def _has_home(self, key: Any, stage: str) -> bool:
         return key[0].rpartition("-")[0] == stage and key[1] in self._homes
 
-    def _follow(self, futures: list[Any], task: Pass[T, R]) -> BaseException | None:
+    def _follow[T, R](self, futures: list[Any], task: Pass[T, R]) -> BaseException | None:
         """Waits until every task is done, or returns the error of the first that fails."""
         polled = time.monotonic()
         while waiting := [future for future in futures if future.status != "finished"]:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.sparse import csr_array
 
 from streampca.core.grouping import even_runs
 from streampca.errors import DataError
@@ -50,7 +51,7 @@ class DenseArray(InMemory):
     def is_single(self, columns: tuple[str, ...]) -> bool:
         return is_single_dtype(self.data.dtype)
 
-    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows, None, None]:
+    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows]:
         for span, weights in self._spans(piece, how.block_rows):
             yield Rows(self, span, NO_COLUMNS, self._floats(self.data[span.start : span.stop]), weights)
 
@@ -73,8 +74,6 @@ class SparseArray(DenseArray):
         return self.data.data.nbytes + self.data.indices.nbytes
 
     def _floats(self, block: Any) -> Any:
-        from scipy.sparse import csr_array
-
         values = csr_array(block, dtype=np.float32 if is_single_dtype(block.dtype) else np.float64)
         values.sum_duplicates()  # a slice is a copy, so the caller's matrix stays as it was
         return values

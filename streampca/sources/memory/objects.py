@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+lazy from sklearn.utils import check_array
 
 from streampca.errors import DataError
 from streampca.sources.memory.arrays import WHOLE, DenseArray, SparseArray
@@ -37,7 +38,5 @@ def part_of(data: Any, weights: Any = None, name: str = WHOLE) -> Part:
             f"X is a {type(data).__name__}, and must be a path, an array, a table or an Arrow batch reader. "
             "Give the batches of any other iterator to `partial_fit`, one at a time."
         )
-    from sklearn.utils import check_array
-
     matrix = check_array(data, "csr", ensure_all_finite=False, ensure_min_samples=0, input_name="X")
     return (DenseArray if isinstance(matrix, np.ndarray) else SparseArray)(matrix, name, weights)

@@ -34,7 +34,7 @@ class BatchStream(Part):
     def example(self) -> Part:
         return self.first
 
-    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows, None, None]:
+    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows]:
         first = 0
         for run in runs(self.batches, pa.RecordBatch.get_total_buffer_size, JOINED_BYTES, JOINED_BATCHES):
             table = ArrowTable(pa.Table.from_batches(run), weights=self.weights, first=first)

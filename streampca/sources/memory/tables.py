@@ -30,7 +30,7 @@ class ArrowTable(InMemory):
     def nbytes(self) -> int:
         return self.data.get_total_buffer_size()
 
-    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows, None, None]:
+    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows]:
         columns = self.schema.columns
         wanted = {columns[name].path[0] for name in query.names if name in columns}
         table = self.data.select([place for place, name in enumerate(self.data.column_names) if name in wanted])
@@ -68,7 +68,7 @@ class PandasFrame(InMemory):
             return super().is_single(columns)
         return all(is_single_dtype(self.dtypes[place]) for place in places)
 
-    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows, None, None]:
+    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows]:
         places = self._numeric_places(query.columns) if self.width or (query.is_plain and not query.labels) else None
         if places is None:
             yield from self._through_arrow(piece, query, how)
@@ -80,7 +80,7 @@ class PandasFrame(InMemory):
             matrix = (block if is_every_column else block.take(places, axis=1)).to_numpy(dtype)
             yield Rows(self, span, NO_COLUMNS, matrix, weights)
 
-    def _through_arrow(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows, None, None]:
+    def _through_arrow(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows]:
         wanted, span = holders_of(query.names), slice(piece.numbers.start, piece.numbers.stop)
         places = [place for place, name in enumerate(self.names) if name in wanted]
         columns = self._table(places, lambda place: _to_arrow(self.data.iloc[span, place]), piece.rows)
@@ -116,7 +116,7 @@ def holders_of(names: Iterable[str]) -> set[str]:
 def _to_arrow(column: Any) -> pa.Array:
     try:
         return pa.array(column.sparse.to_dense() if hasattr(column, "sparse") else column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # objects of mixed types can only be labels
+    except pa.ArrowException, OverflowError:  # objects of mixed types can only be labels
         return pa.array(column.astype(str), from_pandas=True)
 
 

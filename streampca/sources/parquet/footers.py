@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+lazy from pandas.io.parquet import get_engine
 
 from streampca.errors import DataError
 from streampca.fs.storage import Storage
@@ -95,8 +96,6 @@ def open_parquet(source: Any, **options: Any) -> pq.ParquetReader:
 
 def with_pandas_types(tail: bytes) -> pa.Schema:
     """Periods and intervals look like plain numbers until pandas has told PyArrow about them."""
-    from pandas.io.parquet import get_engine
-
     get_engine("pyarrow")
     return open_parquet(pa.BufferReader(tail)).schema_arrow
 

@@ -21,7 +21,7 @@ from streampca.sources.schema import Schema, pandas_index
 _last_metadata: tuple[str, pq.FileMetaData] | None = None  # by the footer's digest
 
 
-def open_file(file: File, tail: bytes, storage: Storage, shared: dict[object, Schema]) -> "ParquetFile":
+def open_file(file: File, tail: bytes, storage: Storage, shared: dict[object, Schema]) -> ParquetFile:
     return ParquetFile(file, footers.read_footer(file, storage, tail), shared)
 
 
@@ -67,7 +67,7 @@ class ParquetFile(Part):
                 label_row = max(label_row, size // max(rows, 1))
         return read_cost(query, largest, sum(len(part.sections) for part in parts), label_row)
 
-    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows, None, None]:
+    def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows]:
         file, chunks, system = self.file, self.schema.select(query.names), how.storage.at(self.name)
         prefetch, is_whole = how.prefetch and not system.is_local, len(piece.sections) == len(self.sections)
         buffer = 0 if prefetch else REMOTE_BUFFER if how.to_the_end and not system.is_local else LOCAL_BUFFER
