@@ -128,8 +128,9 @@ class _Inquiry:
                 entry.file.folder,
             )
             if entry.standing is Standing.FORGOTTEN:
-                if is_unknown and (compacted := self._compacted_above(folder)):
-                    by_folder[compacted, True].append(entry)
+                heir = folder if is_recent and folder in self.by_folder else self._compacted_above(folder)
+                if is_unknown and heir:
+                    by_folder[heir, True].append(entry)
             elif folder in self.by_folder:
                 # A partition whose files are swapped for others has been written again, perhaps with corrections.
                 is_backfill = is_recent and (entry.file.hive or folder in rewritten)
@@ -140,7 +141,7 @@ class _Inquiry:
             yield Doubt(entries, heirs, f"{_have(entries)} gone and the folder has gained {paths.name(heirs[0].path)}")
 
     def _compacted_above(self, folder: str) -> str | None:
-        """The nearest folder that has gained files and lost counted ones. To delete a forgotten file is ordinary."""
+        """The nearest folder that has gained files and lost counted ones."""
         near = (each for each in (folder, *paths.ancestors(folder)) if each in self.by_folder)
         return next((each for each in near if each in self._emptying), None)
 
