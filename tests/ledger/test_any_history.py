@@ -24,11 +24,12 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 import streampca
 from streampca.fit import batches
 from tests.faults import KINDS, failing
-from tests.lake import LONG_AGO, MIXING, assert_weighted
+from tests.lake import LONG_AGO, MIXING, STORE, Lake, assert_weighted
 from tests.support import call, contents, sets, succeed, write
 
 DAYS, PICKS = st.integers(0, 3), st.integers(0, 99)
 SIZES = st.sampled_from([4, 4, 2, 7, 20])  # few, so that many files have the same size in bytes
+FILES = st.lists(st.tuples(DAYS, SIZES), min_size=2, max_size=6)
 NEXT = st.sampled_from(["run", "run", "run", "wait", "wait", "update"])  # what follows a change to the lake
 MOVES = st.sampled_from(["rename", "copy", "download"])
 SETTINGS = st.one_of(
@@ -38,6 +39,7 @@ SETTINGS = st.one_of(
     st.tuples(st.sampled_from(["model__scale", "model__center", "output__scores"]), st.booleans()),
     st.tuples(st.just("model__method"), st.sampled_from(["auto", "gram", "tsqr", "krylov"])),
 )
+LARGE = 70_000  # bytes: too many to be compared one by one, so that a copy is not known for certain
 DOUBTS = {"rewrites", "forgotten"}
 
 
@@ -58,8 +60,8 @@ class Content:
 class Project:
     """The current folder. Files are named "input/3/f7" or "landing/3/f7", wherever the input is by now."""
 
-    def __init__(self, is_partitioned):
-        self.is_partitioned, self.input, self.files = is_partitioned, "data", {}
+    def __init__(self, is_partitioned, is_large):
+        self.is_partitioned, self.is_large, self.input, self.files = is_partitioned, is_large, "data", {}
         self.rng, self.rows, self.numbers = np.random.default_rng(0), np.empty((0, 3)), count()
         self.top = Path(tempfile.mkdtemp(dir=".")).absolute()
         (self.top / "project").mkdir()
@@ -76,7 +78,7 @@ class Project:
         return name
 
     def new_ids(self, size):
-        self.rows = np.vstack([self.rows, self.rng.standard_normal((size, 3)) @ MIXING + 1e6])
+        self.rows = np.vstack([self.rows, self.rng.standard_normal((size, 3)) @ MIXING + 100])
         return range(len(self.rows) - size, len(self.rows))
 
     def put(self, name, ids):
@@ -84,6 +86,7 @@ class Project:
         ids = self.rng.permutation(sorted(ids))
         self.path(name).unlink(missing_ok=True)
         columns = {"id": ids} | dict(zip("xyz", self.rows[ids].T, strict=True))
+        columns |= {"padding": [bytes(LARGE), *[b""] * (len(ids) - 1)]} if self.is_large else {}
         write(self.path(name), columns, compression="none", use_dictionary=False)
         os.utime(self.path(name), (moment := LONG_AGO + next(self.numbers), moment))
         self.files[name] = Content(int(name.split("/")[1]), frozenset(ids.tolist()))
@@ -102,6 +105,12 @@ class Project:
         how(self.path(name).absolute(), self.path(new))
         self.files[new] = self.files[name]
         return new
+
+    def copied(self, names):
+        """A copy of a large file may be taken for a file that was written again with the same rows."""
+        copies = {self.files[name]: replace(self.files[name]) for name in names if self.is_large}
+        self.delete(*(name for content in copies for name in self.names_of(content)[1:]))  # nor are its links known
+        self.files = {name: copies.get(content, content) for name, content in self.files.items()}
 
     def names_of(self, content):
         return [name for name, each in self.files.items() if each is content]
@@ -138,6 +147,7 @@ class Expected:
     read: frozenset = frozenset()  # one outside the window is not, until the window reaches it
     gone: frozenset = frozenset()  # whose files it has seen to be gone
     forgotten: frozenset = frozenset()
+    unknown: frozenset = frozenset()  # those of them that were never read, so that their rows cannot be recognised
     barred: frozenset = frozenset()  # the names of forgotten files
     lake: tuple = ()  # as it was when the whole input was last looked at
 
@@ -169,9 +179,14 @@ class Outlook:
     def __init__(self, before, project, settings, named=None, taken_back=()):
         files, is_run = project.files, named is None
         shown = project.listed if is_run else {name: files[name] for name in named}
+        # A file that is kept for good is watched wherever it is.
+        watched = (name for part, name in before.parts.items() if before.lasts(part) and part not in before.gone)
+        shown |= {name: files[name] for name in watched if name in files and files[name] not in before.parts}
         forgotten = before.forgotten.difference(files[name] for name in taken_back)
         barred = before.barred.difference(*(project.names_of(files[name]) for name in taken_back))
-        forgotten |= {content for name, content in shown.items() if name in barred and content not in before.parts}
+        unknown = {content for name, content in shown.items() if name in barred} - {*before.parts, *forgotten}
+        forgotten |= unknown
+        unknown = before.unknown & forgotten | unknown
         for content in forgotten.intersection(shown.values()):  # a forgotten file stays out under its new name
             barred |= {min(names)} if barred.isdisjoint(names := project.names_of(content)) else set()
         offered = {content: name for name, content in reversed(shown.items()) if content not in forgotten}
@@ -185,9 +200,8 @@ class Outlook:
         }
         rewritten = {files[name] for part, name in before.parts.items() if part in before.pinned and name in shown}
         pinned = before.pinned | (rewritten if is_run else set(offered))
-        self.plain = replace(
-            before, settings=settings, parts=parts | offered, pinned=pinned, forgotten=forgotten, barred=barred
-        )
+        self.plain = replace(before, settings=settings, parts=parts | offered, pinned=pinned)
+        self.plain = replace(self.plain, forgotten=forgotten, unknown=unknown, barred=barred)
         if set(project.listed) <= set(shown):
             self.plain = replace(self.plain, lake=(project.input, dict(files)))
 
@@ -195,6 +209,7 @@ class Outlook:
         self.fresh = [part for part in counted if part not in before.read]
         self.missing = {part for part in parts if part not in there}
         self.returning = [part for part in self.fresh if part.shares_rows_with(forgotten)]
+        self.may_return = any(part.day == each.day for part in unknown - there for each in self.fresh)
         # Rows that the model has for good, and that are in other files now.
         self.repeated = {part for part in self.missing if part in before.read and part.shares_rows_with(counted)}
         # Those whose file holds other rows now, or whose partition has just been filled anew. Only a person can tell.
@@ -296,9 +311,9 @@ class History(RuleBasedStateMachine):
             os.chdir(project.top.parent)
             shutil.rmtree(project.top)
 
-    @initialize(is_partitioned=st.booleans(), files=st.lists(st.tuples(DAYS, SIZES), min_size=2, max_size=6))
-    def first_fit(self, is_partitioned, files):
-        self.project = Project(is_partitioned)
+    @initialize(is_partitioned=st.booleans(), is_large=st.booleans(), files=FILES)
+    def first_fit(self, is_partitioned, is_large, files):
+        self.project = Project(is_partitioned, is_large)
         self.anchor = self.project.add(0, 5)  # never changed or forgotten, so that there is always something to fit
         for day, size in files:
             self.project.add(day, size)
@@ -330,6 +345,7 @@ class History(RuleBasedStateMachine):
             ids = [*set().union(*(project.files[name].ids for name in names)), *project.new_ids(new_rows)]
             if is_caught:
                 self.catch_up()
+                is_caught = self.now.unknown.isdisjoint(map(project.files.get, names))  # or else nothing could tell
             for piece in np.array_split(project.rng.permutation(ids), min(pieces, len(ids) // 2)):
                 project.put(project.new_name(day), piece)
             if is_caught:
@@ -379,8 +395,9 @@ class History(RuleBasedStateMachine):
         self.catch_up()
         project, is_copy = self.project, how not in (os.link, os.symlink)
         if name := self.pick((name for name, each in project.listed.items() if each in self.now.weights()), pick):
-            copy = project.duplicate(name, how, "landing")
+            copy, moments = project.duplicate(name, how, "landing"), list(self.moments)
             self.refit([copy], is_copy=is_copy)
+            self.moments = moments  # no rollback goes to where the model has the copy, which the oracle cannot tell
             self.refit(is_copy=is_copy)
             project.delete(copy)
             self.refit()
@@ -391,6 +408,7 @@ class History(RuleBasedStateMachine):
         os.chdir(self.project.top)
         move(old, new, how)
         os.chdir(new)
+        self.project.copied(self.project.files if how != "rename" else ())
         self.go_on(then)
 
     @rule(how=MOVES)
@@ -400,6 +418,7 @@ class History(RuleBasedStateMachine):
             project.delete(*(n for n, each in project.files.items() if n not in project.listed and each in self.inputs))
         move(project.input, new := f"data-{next(project.numbers)}", how)
         project.input = new
+        project.copied(project.listed if how != "rename" else ())
         self.refit()
 
     # Commands
@@ -440,8 +459,11 @@ class History(RuleBasedStateMachine):
         if name := self.pick(choices, pick):
             parts = {part: each for part, each in now.parts.items() if each != name}
             after = replace(now, parts=parts, forgotten=now.forgotten | {choices[name]}, barred=now.barred | {name})
+            after = replace(after, unknown=now.unknown | {choices[name]} - now.read)
             reply = self.on_both(lambda front: front.forget(project.path(name)))
-            if not self.could_not_reread(reply):
+            if reply.guards == {"rewrites"}:  # about a file that changed before, which a run must settle
+                assert not there >= now.parts.keys() - now.gone, reply
+            elif not self.could_not_reread(reply):
                 assert reply.status == 0, reply
                 self.record(after.settled())
 
@@ -449,7 +471,7 @@ class History(RuleBasedStateMachine):
     @rule(pick=PICKS)
     def roll_back(self, pick):
         numbers, expected = self.moments[pick % (len(self.moments) - 1)]
-        if numbers[0] != self.numbers[0] and numbers[1] != self.numbers[1]:
+        if np.not_equal(numbers, self.numbers).all():
             for front, number in zip(FRONTS, numbers, strict=True):
                 succeed("rollback", front.store, number)
             self.record(expected)
@@ -460,10 +482,10 @@ class History(RuleBasedStateMachine):
         for front in FRONTS:
             succeed("prune", front.store, "--keep-versions", keep)
         oldest = [number - keep + 1 for number in self.numbers]
-        self.moments = [each for each in self.moments if all(map(int.__ge__, each[0], oldest))]
-        numbers, expected = self.moments[0]
-        for front, number in zip(FRONTS, numbers, strict=True):
-            self.check(succeed("show", front.store, "--version", number), expected)
+        self.moments = [each for each in self.moments if np.greater_equal(each[0], oldest).all()]
+        for numbers, expected in self.moments[:1]:
+            for front, number in zip(FRONTS, numbers, strict=True):
+                self.check(succeed("show", front.store, "--version", number), expected)
         self.record(self.now)
 
     @rule(day=DAYS, size=SIZES, updates=st.booleans(), kind=st.sampled_from(KINDS), at=st.integers(0, 40))
@@ -523,15 +545,17 @@ class History(RuleBasedStateMachine):
                 return self.refit()
             assert reply.status == 3, reply
             if "forgotten" in reply.guards:
-                assert outlook.returning, reply
-                self.take_out_forgotten_rows(outlook)
-                return self.refit()
-            if "rewrites" in reply.guards:
-                assert outlook.may_ask or is_copy, reply
+                assert outlook.returning or outlook.may_return, reply
+                if outlook.returning:
+                    self.take_out_forgotten_rows(outlook)
+                    return self.refit()
+            if reply.guards & DOUBTS:
+                assert outlook.may_ask or is_copy or "rewrites" not in reply.guards, reply
                 assert "answer" not in options, reply
-                if outlook.repeated and outlook.swapped:  # no one answer is true of both
+                is_denied, is_repeat = "forgotten" in reply.guards, outlook.repeated or is_copy
+                if is_repeat and (outlook.swapped or is_denied):  # no one answer is true of both
                     return self.start_again()
-                options["answer"] = "replace" if outlook.repeated or is_copy else answer
+                options["answer"] = "replace" if is_repeat else "add" if is_denied else answer
             else:
                 has_lost = not outlook.expected(options.get("answer")).weights().keys() >= self.now.weights().keys()
                 assert reply.guards <= {*["rollback"] * is_rollback, *["max_shrink"] * has_lost}, reply
@@ -588,8 +612,9 @@ class History(RuleBasedStateMachine):
         assert shown[0]["method"] == shown[1]["method"]
         np.testing.assert_allclose(shown[0].variances, shown[1].variances, atol=1e-8 * shown[0].variances[0])
         self.now, self.numbers = expected, tuple(outcome["version"] for outcome in shown)
-        earlier = [each for each in self.moments if all(map(int.__ne__, each[0], self.numbers))]
-        self.moments = [*earlier, (self.numbers, expected)]
+        # A rollback restores a version as it was first published.
+        if all(np.not_equal(numbers, self.numbers).all() for numbers, _ in self.moments):
+            self.moments.append((self.numbers, expected))
 
     def check(self, outcome, expected):
         weights = expected.weights()
@@ -615,3 +640,21 @@ def test_both_fronts_always_hold_the_right_rows_once_or_stop(mode, shares_summar
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(lambda: History(mode, opened), settings=effort)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [lambda: succeed("update", STORE, "data"), lambda: streampca.load(STORE).partial_fit("data").save(STORE)],
+    ids=["command", "Python"],
+)
+def test_an_answer_to_one_run_does_not_answer_the_next_update(update):
+    lake = Lake(refit__mode="append")
+    lake.put("a")
+    lake.put("b")
+    lake.run()
+    lake.compact(["a", "b"], "both")
+    lake.run(refit__rewrites="replace")
+    consumed = lake.delete("both")
+    lake.put("next", 20)
+    update()
+    succeed("show", STORE).assert_is_pca_of(np.vstack([consumed, lake.rows()]))
