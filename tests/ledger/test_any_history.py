@@ -31,6 +31,7 @@ DAYS, PICKS = st.integers(0, 3), st.integers(0, 99)
 SIZES = st.sampled_from([4, 4, 2, 7, 20])  # few, so that many files have the same size in bytes
 FILES = st.lists(st.tuples(DAYS, SIZES), min_size=2, max_size=6)
 NEXT = st.sampled_from(["run", "run", "run", "wait", "wait", "update"])  # what follows a change to the lake
+ANSWERS = st.sampled_from(["add", "replace"])
 MOVES = st.sampled_from(["rename", "copy", "download"])
 SETTINGS = st.one_of(
     st.tuples(st.just("refit__window"), st.sampled_from([{"by": "day", "last": 2}, {"by": "day", "last": 1}, None])),
@@ -327,13 +328,13 @@ class History(RuleBasedStateMachine):
             self.project.add(day, size)
         self.go_on(then)
 
-    @rule(pick=PICKS, size=SIZES, extends=st.booleans(), answer=st.sampled_from(["add", "replace"]), by=st.booleans())
-    def rewrite(self, pick, size, extends, answer, by):
+    @rule(pick=PICKS, size=SIZES, extends=st.booleans(), answer=ANSWERS, by_update=st.booleans())
+    def rewrite(self, pick, size, extends, answer, by_update):
         self.catch_up()
         project = self.project
         if name := self.pick((n for n, each in project.listed.items() if project.names_of(each) == [n]), pick):
             project.put(name, [*project.new_ids(size), *(project.files[name].ids if extends else ())])
-            self.refit([name] if by and name not in self.now.barred else None, answer=answer)
+            self.refit([name] if by_update and name not in self.now.barred else None, answer=answer)
 
     @rule(pick=PICKS, pieces=st.integers(1, 2), new_rows=st.sampled_from([0, 3]), is_caught=st.booleans(), then=NEXT)
     def compact(self, pick, pieces, new_rows, is_caught, then):
@@ -633,13 +634,87 @@ def test_both_fronts_always_hold_the_right_rows_once_or_stop(mode, shares_summar
     if shares_summaries:  # as the files of a folder do when there are many
         monkeypatch.setattr(batches, "FEW_FILES", 0)
     effort = settings(
-        max_examples=int(os.environ.get("STREAMPCA_HISTORIES", 5)),
+        max_examples=int(os.environ.get("STREAMPCA_HISTORIES", 4)),
         stateful_step_count=15,
         phases=[Phase.generate],
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(lambda: History(mode, opened), settings=effort)
+
+
+@pytest.fixture
+def begin(opened):
+    """A chosen history, whose lake has two files in day 1 and one in day 2. A rule picks by a file's place in order."""
+
+    def begin(mode, is_large=False):
+        history = History(mode, opened)
+        history.first_fit(is_partitioned=True, is_large=is_large, files=[(1, 4), (1, 4), (2, 7)])
+        return history
+
+    return begin
+
+
+@pytest.mark.parametrize("is_large", [False, True], ids=["small", "large"])
+@pytest.mark.parametrize("mode", ["mirror", "append"])
+def test_a_history_of_every_kind_of_step_holds_the_right_rows_once(begin, mode, is_large):
+    history = begin(mode, is_large)
+    history.add(day=3, sizes=[4, 20], then="run")
+    history.rename(pick=0, then="wait")
+    history.link(pick=1, then="run")
+    history.update_with_a_new_file(day=2, size=4)
+    history.forget(pick=1)
+    history.roll_back(pick=3)
+    history.move_the_project(how="download", then="run")
+    history.compact(pick=0, pieces=2, new_rows=3, is_caught=False, then="update")
+    history.rewrite(pick=0, size=4, extends=True, answer="replace", by_update=True)
+    history.change_a_setting(setting=("refit__half_life", {"by": "day", "after": 1.5}))
+    history.copy_within_the_input(pick=2, how=shutil.copy2, keeps_original=False)
+    history.update_with_a_copy_or_a_link(pick=3, how=os.symlink)
+    history.crash(day=1, size=4, updates=False, kind="crash", at=12)
+    history.prune(keep=1)
+    history.delete(pick=0, is_refilled=True)
+    history.move_the_input(how="rename")
+    history.update_with_a_known_file(pick=0)
+
+
+def test_both_fronts_remember_a_rename_that_changed_no_row(begin):
+    begin("mirror").rename(pick=0, then="update")
+
+
+def test_both_fronts_keep_an_added_file_until_the_window_reaches_it(begin):
+    history = begin("mirror")
+    history.change_a_setting(setting=("refit__window", {"by": "day", "last": 1}))
+    history.update_with_a_new_file(day=1, size=4)
+    history.change_a_setting(setting=("refit__window", None))
+
+
+def test_both_fronts_ask_about_a_rewritten_file_of_a_krylov_model(begin):
+    history = begin("mirror")
+    history.change_a_setting(setting=("model__method", "krylov"))
+    history.rewrite(pick=0, size=4, extends=False, answer="replace", by_update=True)
+
+
+def test_a_link_is_still_known_after_the_project_was_copied(begin):
+    history = begin("append")
+    history.move_the_project(how="copy", then="wait")
+    history.update_with_a_copy_or_a_link(pick=0, how=os.link)
+
+
+def test_forgetting_one_file_does_not_leave_another_counted_twice(begin):
+    history = begin("append")
+    history.copy_within_the_input(pick=0, how=shutil.copyfile, keeps_original=True)
+    history.rename(pick=0, then="run")
+    history.roll_back(pick=1)  # to where the copy counted too
+    history.forget(pick=1)
+    history.catch_up()
+
+
+def test_keeping_the_old_rows_of_a_file_that_shared_a_summary_does_not_block_later_runs(begin, monkeypatch):
+    monkeypatch.setattr(batches, "FEW_FILES", 0)
+    history = begin("mirror")
+    history.rewrite(pick=0, size=4, extends=False, answer="add", by_update=True)
+    history.delete(pick=1, is_refilled=False)
 
 
 @pytest.mark.parametrize(
