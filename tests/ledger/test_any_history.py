@@ -183,7 +183,7 @@ class Outlook:
         # A file that is kept for good is watched wherever it is.
         watched = (name for part, name in before.parts.items() if before.lasts(part) and part not in before.gone)
         shown |= {name: files[name] for name in watched if name in files and files[name] not in before.parts}
-        forgotten = before.forgotten.difference(files[name] for name in taken_back)
+        forgotten = frozenset(e for e in before.forgotten if not any(e.ids & files[n].ids for n in taken_back))
         barred = before.barred.difference(*(project.names_of(files[name]) for name in taken_back))
         unknown = {content for name, content in shown.items() if name in barred} - {*before.parts, *forgotten}
         forgotten |= unknown
@@ -375,7 +375,7 @@ class History(RuleBasedStateMachine):
 
     @rule(pick=PICKS, then=NEXT)
     def link(self, pick, then):
-        if name := self.pick(self.project.files, pick):
+        if name := self.pick(self.project.listed, pick):
             self.project.duplicate(name, os.link)
             self.go_on(then)
 
@@ -415,8 +415,6 @@ class History(RuleBasedStateMachine):
     @rule(how=MOVES)
     def move_the_input(self, how):
         project = self.project
-        if how != "rename":  # which would turn a link from the landing folder into a copy
-            project.delete(*(n for n, each in project.files.items() if n not in project.listed and each in self.inputs))
         move(project.input, new := f"data-{next(project.numbers)}", how)
         project.input = new
         project.copied(project.listed if how != "rename" else ())
@@ -457,7 +455,7 @@ class History(RuleBasedStateMachine):
             if project.files.get(name) is part or not (name in project.files or part in there)
             if not part.shares_rows_with({*now.parts, *there}) and [*now.parts.values()].count(name) == 1
         }
-        if name := self.pick(choices, pick):
+        if (name := self.pick(choices, pick)) and len(now.read) > 1:
             parts = {part: each for part, each in now.parts.items() if each != name}
             after = replace(now, parts=parts, forgotten=now.forgotten | {choices[name]}, barred=now.barred | {name})
             after = replace(after, unknown=now.unknown | {choices[name]} - now.read)
@@ -504,10 +502,6 @@ class History(RuleBasedStateMachine):
         self.refit(named, is_level=False)
 
     # What the rules share
-
-    @property
-    def inputs(self):
-        return set(self.project.listed.values())
 
     def pick(self, names, pick):
         names = sorted(set(names) - {self.anchor})
