@@ -10,13 +10,11 @@ from streampca.cli.options import computing, on_a_store, reporting, store_at
 from streampca.cli.outcome import print_json
 from streampca.version import __version__
 lazy from streampca.engine.runner import Runner
-lazy from streampca.ledger.request import Request
 lazy from streampca.pipeline import refit, versions
 lazy from streampca.pipeline.reporting import write_report
 lazy from streampca.scoring.converting import convert
 lazy from streampca.scoring.transform import reconstruction, scoring
 lazy from streampca.settings.config import Config
-lazy from streampca.settings.loading import load_pipeline
 lazy from streampca.settings.sample import write_sample
 lazy from streampca.settings.sections import Pipeline
 lazy from streampca.store.store import Store
@@ -109,8 +107,7 @@ def _run(
     full_refresh: bool,
     accept: bool,
 ) -> Any:
-    pipeline = load_pipeline(source, overrides, assignments)
-    return refit.run(Request(pipeline, full_refresh=full_refresh, accept=accept), runner, dry_run)
+    return refit.run(refit.request_to_run(source, overrides, assignments, full_refresh, accept), runner, dry_run)
 
 
 @cli.command()

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from streampca.estimator.inputs import Settings, runner_for
-from streampca.ledger.request import Request
 from streampca.pipeline import refit
 from streampca.pipeline.result import Result
-from streampca.settings.loading import load_pipeline
 
 
 def run(
@@ -24,6 +22,6 @@ def run(
     `pipeline` and `config` are YAML files or mappings. `overrides` are settings by dotted name, such as
     `{"model.components": 5}`. It computes on the active Dask client, unless the config names a cluster.
     """
-    request = Request(load_pipeline(pipeline, overrides or {}), full_refresh=full_refresh, accept=accept)
+    request = refit.request_to_run(pipeline, overrides or {}, full_refresh=full_refresh, accept=accept)
     with runner_for(config) as runner:
         return refit.run(request, runner, dry_run)

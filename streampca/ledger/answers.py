@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from streampca.errors import count, some
+from streampca.errors import DataError, count, some
 from streampca.ledger.doubts import Doubt, Overlaps
 from streampca.ledger.entries import Entry, Presence, Standing
 from streampca.ledger.identity import Whereabouts
@@ -43,6 +43,11 @@ def settle(
         outcome.notes.append(f"By `rewrites: add`, the new files are taken to hold none of the {rows}.")
         for entry in (entry for entry in old if entry not in found.present):
             is_pinned = entry.pinned or (entry in found.overwritten and not request.outlives_its_file(entry))
+            if is_pinned and not entry.pinned and entry.batch and (entry.batch.files > 1 or not entry.batch.summaries):
+                raise DataError(
+                    f"The earlier rows of {entry.file.path} have no summary of their own, so `rewrites: add` cannot "
+                    "keep them. Restore that file and give the new one another name, or use `rewrites: replace`."
+                )
             outcome.entries[entry] = replace(entries[entry], presence=Presence.SUPERSEDED, pinned=is_pinned)
         return outcome
 

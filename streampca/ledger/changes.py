@@ -8,12 +8,12 @@ from streampca.engine.runner import Runner
 from streampca.errors import DataError, count
 from streampca.features.recipe import Recipe
 from streampca.fs import paths
-from streampca.ledger import answers
+from streampca.ledger import answers, witnesses
 from streampca.ledger.busy_folders import busy_folders
 from streampca.ledger.doubts import Doubt, find_overlaps
 from streampca.ledger.entries import Entry, Ledger, Standing, entry_in_memory
 from streampca.ledger.forgetting import Forgetting, apply_forgetting
-from streampca.ledger.identity import Whereabouts, described, find_files
+from streampca.ledger.identity import Whereabouts, described, find_files, openable
 from streampca.ledger.membership import Membership, decide, recorded
 from streampca.ledger.places import Places
 from streampca.ledger.request import Request
@@ -73,7 +73,7 @@ def find_changes(
     if request.action != "forget":
         _check_inputs(changes, request, listing, stored_inputs, membership, lost, forgetting.lifted)
 
-    entries = {entry: recorded(entry, found, membership, busy) for entry in membership.staying}
+    entries = {entry: recorded(entry, request, found, membership, busy) for entry in membership.staying}
     entries |= {entry: entry for entry in membership.joining}
     weighting = weigh_partitions(list(entries.values()), [entry.file for entry in lost], pipeline)
     entries = _weighed(entries, weighting, request, changes.skipped)
@@ -83,16 +83,19 @@ def find_changes(
     ]
     fresh = [entries[old].file for old in unopened]
     entries |= {old: described(entries[old], part) for old, part in zip(unopened, opener.all(fresh), strict=True)}
-    entries |= {entry: recorded(entry, found, membership, busy) for entry in forgetting.forgotten}
+    entries |= {entry: recorded(entry, request, found, membership, busy) for entry in forgetting.forgotten}
     entries |= {entry: entry for entry in forgetting.added}
 
     if recipe:
+        entries |= _with_witnesses(entries, found.present | set(forgetting.added), recipe, opener)
+    if recipe and request.action != "forget":
         suspects = _suspects(request, membership, forgetting, entries)
         overlaps = find_overlaps(suspects, fresh, found, recipe, opener, runner, request.answer == "replace")
         settlement = answers.settle(request, overlaps, entries, found, opener)
         entries, changes.doubts, changes.is_decided = settlement.entries, settlement.open, settlement.is_answered
         changes.notes += settlement.notes
         lost += settlement.replaced
+    if recipe:
         entries |= _with_other_keys(found, entries, recipe)
 
     changes.ledger = Ledger(list(entries.values()), forgetting.places)
@@ -167,6 +170,19 @@ def _weighed(
             if entry.pinned or request.outlives_its_file(entry):
                 kept[old] = replace(entry, standing=Standing.OUTSIDE) if entry.is_counted else entry
     return kept
+
+
+def _with_witnesses(
+    entries: dict[Entry, Entry], there: set[Entry], recipe: Recipe, opener: Opener
+) -> dict[Entry, Entry]:
+    """Forgotten files that have none. Those of format 1 have no sample either, and a migration reads no rows."""
+    lacking = {old: new for old, new in entries.items() if new.standing is Standing.FORGOTTEN and not new.witnesses}
+    return {
+        old: replace(lacking[old], witnesses=witnesses.take(part, recipe, opener.storage))
+        for old in lacking
+        if old in there and old.sample
+        for part in openable([old.file], opener)
+    }
 
 
 def _suspects(

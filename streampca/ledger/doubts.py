@@ -60,7 +60,7 @@ class _Inquiry:
         self.suspects, self.arrivals, self.found, self.opener = suspects, arrivals, found, opener
         self.by_folder = _grouped((file.folder, file) for file in arrivals)
         self.by_digest = _grouped((opener.one(file).digest, file) for file in arrivals)
-        self.just_vanished = [e for e in suspects if e not in found.present and e.presence is Presence.PRESENT]
+        self.just_vanished = [entry for entry in suspects if self._has_just_gone(entry)]
         self.earlier = list(self._compacted_earlier())
 
     def search(self, recipe: Recipe, runner: Runner) -> None:
@@ -70,7 +70,8 @@ class _Inquiry:
         possible = {
             hive for hive, file in examples.items() if any(not keys_conflict(file, each) for each in partitions)
         }
-        sought = [entry.witnesses for entry in self.suspects if entry.witnesses and entry.file.hive in possible]
+        reachable = (entry for entry in self.suspects if entry.file.hive in possible or self._has_just_gone(entry))
+        sought = [entry.witnesses for entry in reachable if entry.witnesses]
         self.sightings = witnesses.search(self.opener.all(files) if sought else [], sought, recipe, runner)
 
     def overlaps(self, expects_rewrites: bool) -> Overlaps:
@@ -94,6 +95,9 @@ class _Inquiry:
                 doubt = proven.setdefault((holders[0], is_present, is_forgotten), Doubt([], [], "", True))
                 doubt.entries.append(entry)
                 doubt.heirs.extend([*holders, *(() if doubt.heirs else self.by_folder[holders[0].folder])])
+            elif is_forgotten:
+                if verdict is Verdict.UNKNOWN and (heirs := self._heirs_of_forgotten(entry)):
+                    overlaps.doubts.append(Doubt([entry], heirs, f"{heirs[0].path} may hold rows of {entry.file.path}"))
             elif not is_present and entry.presence is not Presence.SUPERSEDED:
                 unexplained.append((entry, verdict))
         for (holder, _, _), doubt in proven.items():
@@ -107,48 +111,53 @@ class _Inquiry:
         overlaps.doubts += [doubt for doubt in self._counted_twice() if explained.isdisjoint(doubt.entries)]
         return overlaps
 
+    def _has_just_gone(self, entry: Entry) -> bool:
+        return entry not in self.found.present and entry.presence is Presence.PRESENT
+
+    def _may_hold(self, entry: Entry, file: File) -> bool:
+        """In another partition, equal values are other rows, unless the original went as they came."""
+        return self._has_just_gone(entry) or not keys_conflict(entry.file, file)
+
     def _holders(self, entry: Entry) -> list[File]:
-        return [file for file in self.sightings.holders(entry.witnesses) if not keys_conflict(entry.file, file)]
+        return [file for file in self.sightings.holders(entry.witnesses) if self._may_hold(entry, file)]
 
     def _copy_of(self, entry: Entry) -> File | None:
-        """In another partition, an equal file holds other rows, unless the original went as it came."""
         if entry.presence is Presence.SUPERSEDED:
             return None
-        may_have_moved = entry not in self.found.present and entry.presence is Presence.PRESENT
         copies = (file for file in self.by_digest.get(entry.digest, ()) if is_lookalike(entry, self.opener.one(file)))
-        return next((file for file in copies if may_have_moved or not keys_conflict(entry.file, file)), None)
+        return next((file for file in copies if self._may_hold(entry, file)), None)
 
     def _by_place(self, vanished: Sequence[tuple[Entry, Verdict]], rewritten: set[str]) -> Iterator[Doubt]:
         """Files that have gone from a folder which has gained others."""
-        by_folder: dict[tuple[str, bool], list[Entry]] = defaultdict(list)
+        by_folder: dict[str, list[Entry]] = defaultdict(list)
         for entry, verdict in vanished:
-            is_unknown, is_recent, folder = (
-                verdict is Verdict.UNKNOWN,
-                entry.presence is Presence.PRESENT,
-                entry.file.folder,
-            )
-            if entry.standing is Standing.FORGOTTEN:
-                heir = folder if is_recent and folder in self.by_folder else self._compacted_above(folder)
-                if is_unknown and heir:
-                    by_folder[heir, True].append(entry)
-            elif folder in self.by_folder:
-                # A partition whose files are swapped for others has been written again, perhaps with corrections.
-                is_backfill = is_recent and (entry.file.hive or folder in rewritten)
-                if is_backfill or (is_unknown and (is_recent or not entry.witnesses)):
-                    by_folder[folder, False].append(entry)
-        for (folder, _), entries in by_folder.items():
+            is_recent, folder = entry.presence is Presence.PRESENT, entry.file.folder
+            # A partition whose files are swapped for others has been written again, perhaps with corrections.
+            is_backfill = is_recent and (entry.file.hive or folder in rewritten)
+            is_suspect = is_backfill or (verdict is Verdict.UNKNOWN and (is_recent or not entry.witnesses))
+            if is_suspect and folder in self.by_folder:
+                by_folder[folder].append(entry)
+        for folder, entries in by_folder.items():
             heirs = self.by_folder[folder]
             yield Doubt(entries, heirs, f"{_have(entries)} gone and the folder has gained {paths.name(heirs[0].path)}")
 
-    def _compacted_above(self, folder: str) -> str | None:
-        """The nearest folder that has gained files and lost counted ones."""
-        near = (each for each in (folder, *paths.ancestors(folder)) if each in self.by_folder)
-        return next((each for each in near if each in self._emptying), None)
+    def _heirs_of_forgotten(self, entry: Entry) -> list[File]:
+        """Where its rows are not known: the new files, if all looks as a compaction of its folder would leave it."""
+        neighbours = self._by_folder_before[entry.file.folder]
+        files = [file for file in self.arrivals if not keys_conflict(entry.file, file)]
+        if entry in self.found.present or entry in self.found.overwritten:  # it may have written, and not yet deleted
+            is_as_long = sum(self.opener.one(file).rows for file in files) == sum(each.rows or 0 for each in neighbours)
+            return files if is_as_long and len(files) < len(neighbours) else []
+        if entry.presence is Presence.SUPERSEDED:
+            return []
+        if any(each.is_counted and self._has_just_gone(each) for each in neighbours):
+            return files
+        return self.by_folder.get(entry.file.folder, []) if self._has_just_gone(entry) else []
 
     @cached_property
-    def _emptying(self) -> set[str]:
-        counted = (entry for entry in self.found.ledger.counted if entry.presence is Presence.PRESENT)
-        return {folder for e in counted if e not in self.found.present for folder in paths.ancestors(e.file.path)}
+    def _by_folder_before(self) -> dict[str, list[Entry]]:
+        there = (e for e in self.found.ledger.entries if e.presence is Presence.PRESENT)
+        return defaultdict(list, _grouped((entry.file.folder, entry) for entry in there))
 
     def _by_count(self, vanished: Sequence[tuple[Entry, Verdict]], doubts: Sequence[Doubt]) -> Iterator[Doubt]:
         """Files of unknown rows have gone, and fewer that nothing else explains have as many rows."""
@@ -158,7 +167,7 @@ class _Inquiry:
         unknown = [
             entry
             for entry, verdict in vanished
-            if verdict is Verdict.UNKNOWN and entry.standing is not Standing.FORGOTTEN and entry not in explained
+            if verdict is Verdict.UNKNOWN and entry not in explained
             if any(not keys_conflict(entry.file, file) for file in partitions)
         ]
         rows = sum(self.opener.one(file).rows for file in arrivals)
@@ -188,8 +197,9 @@ class _Inquiry:
                 which = f"{paths.name(whole.file.path)}{', which came later,' * is_later}"
                 yield Doubt(parts, [whole.file], f"{_have(parts)} gone, and {which} has as many rows")
         told = {entry for parts, _ in self.earlier for entry in parts}
-        survivors = _grouped((entry.digest, entry) for entry in self._survivors()) if self.just_vanished else {}
-        for entry in self.just_vanished:
+        gone = [e for e in self.suspects if e not in self.found.present and e.presence is not Presence.SUPERSEDED]
+        survivors = _grouped((entry.digest, entry) for entry in self._survivors()) if gone else {}
+        for entry in gone:
             twins = (each for each in survivors.get(entry.digest, ()) if each.sample == entry.sample != "")
             heirs = [each.file for each in twins if not keys_conflict(entry.file, each.file)]
             heirs += [each.file for digest in entry.repeated_in for each in survivors.get(digest, ())]

@@ -106,5 +106,8 @@ class Ledger:
 
     def knows_as_much_as(self, other: Ledger) -> bool:
         """Whether the two have the same files in the same states."""
-        ours, theirs = ({(e.file, e.standing, e.presence) for e in each.entries} for each in (self, other))
+        ours, theirs = (
+            {(e.file, e.file.inode, e.standing, e.presence, bool(e.witnesses)) for e in each.entries}
+            for each in (self, other)
+        )
         return ours == theirs and set(self.forgotten) == set(other.forgotten)

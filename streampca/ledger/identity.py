@@ -133,18 +133,24 @@ class _Search:
 
         paired: set[Entry] = set()
         for _, entry, file in sorted(pairs, key=preference):
-            is_forgotten = entry.standing is Standing.FORGOTTEN
-            if file.real not in self.strangers or (entry in paired and not is_forgotten):
-                continue
-            if entry in self.same and (is_forgotten or not self.prefers_listed or file.real not in self.listed):
-                self.duplicates[file] = entry
-            else:
-                self.same[entry] = file
-            del self.strangers[file.real]
-            paired.add(entry)
+            if file.real in self.strangers and (entry not in paired or entry.standing is Standing.FORGOTTEN):
+                self._assign(entry, file)
+                paired.add(entry)
+        inodes = {(self.same[e].inode, self.same[e].stamp): e for e in paired if self.same[e].inode}
+        for file in list(self.strangers.values()) if inodes else ():  # links to a file that was only just found
+            if entry_linked := inodes.get((file.inode, file.stamp)):
+                self._assign(entry_linked, file)
+
+    def _assign(self, entry: Entry, file: File) -> None:
+        follows = self.prefers_listed and file.real in self.listed and entry.standing is not Standing.FORGOTTEN
+        if entry in self.same and not follows:
+            self.duplicates[file] = entry
+        else:
+            self.same[entry] = file
+        del self.strangers[file.real]
 
     def _proof(self, entry: Entry, part: Part, now: File) -> Proof | None:
-        was = entry.file
+        was = self.same.get(entry, entry.file)
         if not is_lookalike(entry, part):
             return None
         if was.stamp == now.stamp and was.inode == now.inode != 0:

@@ -33,7 +33,7 @@ def decide(
             outcome.staying.append(entry)
         else:
             outcome.leaving.append(entry)
-        if successor and (successor in candidates or (is_lasting and not is_busy)):
+        if successor and (successor in candidates or (is_lasting and not is_busy and request.action != "forget")):
             candidates[successor] = candidates.get(successor, False) or entry.pinned
     if request.action == "update":
         outcome.pinning.update(entry for entry in found.duplicates.values())
@@ -47,9 +47,11 @@ def decide(
     return outcome
 
 
-def recorded(entry: Entry, found: Whereabouts, membership: Membership, busy: Container[str]) -> Entry:
-    """The entry with what this command has learnt of it."""
+def recorded(entry: Entry, request: Request, found: Whereabouts, membership: Membership, busy: Container[str]) -> Entry:
+    """The entry with what this command has learnt of it. `forget` asks nothing, so it leaves a loss to the next."""
     if entry in membership.pinning and not entry.pinned:
         return replace(entry, pinned=True)
+    if request.action == "forget":
+        return entry
     is_absent = entry not in found.present and entry not in found.overwritten and entry.file.folder not in busy
     return replace(entry, presence=Presence.VANISHED) if is_absent and entry.presence is Presence.PRESENT else entry

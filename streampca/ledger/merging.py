@@ -6,6 +6,7 @@ from dataclasses import replace
 from streampca.engine.runner import Runner
 from streampca.errors import DataError, GuardError, some
 from streampca.features.recipe import Recipe
+from streampca.ledger.answers import is_of_forgotten
 from streampca.ledger.doubts import find_overlaps
 from streampca.ledger.entries import Batch, Entry, Ledger, Standing, StoredSummary
 from streampca.ledger.identity import find_files, keys_conflict
@@ -22,8 +23,9 @@ def merge_ledgers(ours: Ledger, theirs: Ledger, recipe: Recipe, runner: Runner) 
     if partly := [entry.file.path for entry in shared if entry.batch and sizes[entry.batch] < entry.batch.files]:
         raise DataError(f"Both models hold {some(partly, 3)}, among other files, {TWICE}")
     others = [entry for entry in theirs.entries if entry not in shared]
-    _refuse_overlaps(list(ours.entries), others, recipe, runner)
-    _refuse_overlaps(others, list(ours.entries), recipe, runner)
+    larger, smaller = sorted([list(ours.entries), others], key=lambda entries: -Ledger(entries).rows)
+    _refuse_overlaps(larger, smaller, recipe, runner, of_all=True)
+    _refuse_overlaps(smaller, larger, recipe, runner, of_all=False)
     # A model that is merged with a copy of itself has the same rows in memory twice, and so needs two batches.
     own: dict[Batch | None, Batch] = {entry.batch: replace(entry.batch) for entry in others if entry.batch}
     others = [replace(entry, batch=own.get(entry.batch)) for entry in others]
@@ -47,6 +49,8 @@ def _shared(ours: Ledger, theirs: Ledger) -> dict[Entry, None]:
             if (same.standing is Standing.FORGOTTEN) != (entry.standing is Standing.FORGOTTEN):
                 raise GuardError({"forgotten": f"One model holds {entry.file.path}, which the other has forgotten."})
             shared[entry] = None
+        elif any((each.standing is Standing.FORGOTTEN) != (entry.standing is Standing.FORGOTTEN) for each in alike):
+            raise GuardError({"forgotten": f"One model has forgotten {entry.file.path}, and the other holds a copy."})
         elif entry.is_counted and entry.rows and (alike or entry.file.real in at_path):
             raise DataError(f"Both models hold {entry.file.path}, in another state or as a copy, {TWICE}")
     return shared
@@ -66,13 +70,15 @@ def _is_one(one: Entry, other: Entry) -> bool:
     return a.stamp == b.stamp and (a.real == b.real or a.inode == b.inode != 0)
 
 
-def _refuse_overlaps(entries: list[Entry], others: list[Entry], recipe: Recipe, runner: Runner) -> None:
-    """Files that have gone since one model read them may have been compacted into the other's."""
+def _refuse_overlaps(entries: list[Entry], others: list[Entry], recipe: Recipe, runner: Runner, of_all: bool) -> None:
+    """Searches the `others` for the rows of these entries: `of_all`, or of those that have gone or were forgotten."""
     if all(entry.is_from_memory for entry in entries) or all(entry.is_from_memory for entry in others):
         return
     opener = Opener(runner.storage)
     ours, theirs = (find_files(Ledger(each), Listing(), opener) for each in (entries, others))
-    suspects = [e for e in ours.ledger.entries if e not in ours.present or e.standing is Standing.FORGOTTEN]
+    suspects = [e for e in ours.ledger.entries if of_all or e not in ours.present or e.standing is Standing.FORGOTTEN]
     files = [entry.file for entry in theirs.ledger.counted if entry in theirs.present] if suspects else []
     if doubts := find_overlaps(suspects, files, ours, recipe, opener, runner).doubts if files else []:
+        if forgotten := [doubt.reason for doubt in doubts if is_of_forgotten(doubt)]:
+            raise GuardError({"forgotten": f"{some(forgotten, 3)}, whose rows one model has forgotten."})
         raise DataError(f"{some([doubt.reason for doubt in doubts], 3)}, {TWICE}")

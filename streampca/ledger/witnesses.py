@@ -1,12 +1,14 @@
 """Witnesses: hashes of a few rows of each file, by which its rows are recognised in any other file.
 
 They are taken while a file is read anyway. They survive a compaction, which may sort rows, mix them with others and
-cut them into other files. A row is hashed by some of its features, since a fit reads no labels.
+cut them into other files. A row is hashed by some of its features, since a fit reads no labels. It is
+hashed again as float32, to which a compaction may round it.
 """
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property, partial
@@ -19,17 +21,20 @@ from numpy.typing import NDArray
 from streampca.engine import chunks
 from streampca.engine.memory_estimate import mapping_demand, row_values
 from streampca.engine.runner import Pass, Runner
-from streampca.errors import DataError
+from streampca.engine.shape import block_rows
+from streampca.errors import DataError, SettingsError
 from streampca.features.catalog import Catalog
 from streampca.features.prepare import Prepared
 from streampca.features.reading import Advance, read_prepared
 from streampca.features.recipe import Recipe
+from streampca.fs.storage import Storage
 from streampca.sources.files import File
 from streampca.sources.part import Part, Piece, Reading, Rows
 
 # These two, the choice of rows and `_hashes` are part of the store's format.
 PER_FILE, HASHED_FEATURES = 8, 16
-HASH = np.dtype("<u8")
+HASH, ROW_BYTES = np.dtype("<u8"), 16
+NO_ROWS = bytes(ROW_BYTES)  # the witnesses of a file that was read, and had no usable row
 
 SAMPLED_ROWS = 2048  # of a searched file, to tell how often its rows repeat by themselves
 LEAST_CHANCE = 1e-4  # that one file has a given row of another, though no row of its sample repeats
@@ -46,8 +51,8 @@ class Verdict(Enum):
 class Recorder:
     """An observer for `read_prepared`, which takes evenly spaced rows of each file."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.features = _hashed_features(recipe.width)
+    def __init__(self, recipe: Recipe, features: list[int] | None = None) -> None:
+        self.features = features or _hashed_features(recipe.width)
         self.found: dict[str, bytes] = defaultdict(bytes)  # by real path
 
     def __call__(self, run: list[Rows], prepared: Prepared) -> None:
@@ -63,9 +68,11 @@ class Recorder:
                 places += wanted
                 owners += [file.real] * len(wanted)
         if places:
-            hashes = _hashes(prepared.block.values[places], self.features).tobytes()
+            values = _dense(prepared.block.values[places][:, self.features])
+            with np.errstate(over="ignore", invalid="ignore"):
+                both = _hashes(np.concatenate([values, values.astype(np.float32)])).reshape(2, -1).T.tobytes()
             for index, owner in enumerate(owners):
-                self.found[owner] += hashes[index * HASH.itemsize : (index + 1) * HASH.itemsize]
+                self.found[owner] += both[index * ROW_BYTES : (index + 1) * ROW_BYTES]
 
 
 @dataclass
@@ -107,14 +114,28 @@ class Sightings:
         return rows <= PER_FILE and bool(holders) and all(censuses[file].is_coarse for file in holders)
 
     def verdict(self, witnesses: bytes, among: Collection[File]) -> Verdict:
-        if self.censuses is None or not (hashes := _unpacked(witnesses)):
+        if self.censuses is None or witnesses == NO_ROWS or not (hashes := _unpacked(witnesses)):
             return Verdict.UNKNOWN
         if not (seen := sum(any(file in among for file in self.files.get(each, ())) for each in hashes)):
             return Verdict.ABSENT
         chance = max(sum(self.censuses[file].chance for file in among), LEAST_CHANCE)
-        if math.comb(len(hashes), seen) * min(chance, 1) ** seen * self.suspects < FALSE_ALARMS:
+        if (
+            math.comb(max(len(witnesses) // ROW_BYTES, seen), seen) * min(chance, 1) ** seen * self.suspects
+            < FALSE_ALARMS
+        ):
             return Verdict.FOUND
         return Verdict.UNKNOWN
+
+
+def take(part: Part, recipe: Recipe, storage: Storage) -> bytes:
+    """Of a file that no fit will read. It may well have been forgotten for being unreadable."""
+    narrow, features = _narrowed(recipe)
+    recorder, how = Recorder(narrow, features), Reading(storage, block_rows(narrow.width))
+    with suppress(DataError, SettingsError):
+        Catalog([part], storage).check(narrow)
+        for _ in read_prepared([part.whole()], narrow, how, observer=recorder):
+            pass
+    return b"".join(recorder.found.values()) or NO_ROWS
 
 
 def search(parts: Sequence[Part], witnesses: Sequence[bytes], recipe: Recipe, runner: Runner) -> Sightings:
@@ -150,7 +171,7 @@ def _search_chunk(
         cutoff = np.uint64(min(2**64 * SAMPLED_ROWS // piece.part.rows, 2**64 - 1))
         for prepared in read_prepared([piece], recipe, how, advance):
             values = _dense(prepared.block.values[:, features])
-            hashes, first = _hashes(values, slice(None)), np.nan_to_num(values[:SAMPLED_ROWS]) * 2
+            hashes, first = _hashes(values), np.nan_to_num(values[:SAMPLED_ROWS]) * 2
             nearest = wanted[np.searchsorted(wanted, hashes).clip(max=len(wanted) - 1)]
             sample = Counter(hashes[hashes <= cutoff].tolist())
             found[piece.part.file].add(_Census(set(hashes[nearest == hashes].tolist()), sample, not (first % 1).any()))
@@ -194,9 +215,9 @@ def _dense(values: Any) -> NDArray[Any]:
 
 
 @np.errstate(invalid="ignore")  # a file may hold signalling NaNs
-def _hashes(values: Any, features: list[int] | slice) -> NDArray[np.uint64]:
+def _hashes(values: NDArray[Any]) -> NDArray[np.uint64]:
     """Of each row, by its values and not their type. The mixing is that of SplitMix64."""
-    numbers = _dense(values[:, features]).astype(np.float64) + 0.0  # −0 becomes 0
+    numbers = values.astype(np.float64) + 0.0  # −0 becomes 0
     numbers[np.isnan(numbers)] = np.nan
     bits = numbers.view(np.uint64) + _MULTIPLIERS[: numbers.shape[1]]
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):

@@ -1,6 +1,6 @@
 """`run`, `update` and `forget`: a fit on top of the store's current version, its scores, and a commit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,13 +20,43 @@ from streampca.pipeline import versions
 from streampca.pipeline.publishing import Draft, next_entry, publish
 from streampca.pipeline.result import Result, describe, file_counts
 from streampca.pipeline.scores import ScorePlan
-from streampca.settings.loading import load_pipeline
+from streampca.settings.loading import PathLike, load_pipeline
 from streampca.store.log import Commit
 from streampca.store.store import Snapshot, Store
 
 
 def run(request: Request, runner: Runner, dry_run: bool = False) -> Result:
-    return _refit(Store(request.pipeline.output.path, runner.storage), lambda head: request, runner, dry_run)
+    store = Store(request.pipeline.output.path, runner.storage)
+
+    def request_for(head: Commit | None) -> Request:
+        """An answer to this run alone must not be stored, or a later `update` would take it for its own."""
+        if not head or not request.rewrites:
+            return request
+        refit = request.pipeline.refit.model_copy(
+            update={"rewrites": store.open(head=head).state.pipeline.refit.rewrites}
+        )
+        return replace(request, pipeline=request.pipeline.model_copy(update={"refit": refit}))
+
+    return _refit(store, request_for, runner, dry_run)
+
+
+def request_to_run(
+    source: PathLike | Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    assignments: Sequence[str] = (),
+    full_refresh: bool = False,
+    accept: bool = False,
+) -> Request:
+    """`rewrites` in the pipeline itself is a standing answer. Given beside it, it is for this run."""
+    pipeline, names = load_pipeline(source, overrides, assignments), [*overrides, *assignments]
+    is_answer = any(name.partition("=")[0].strip() == "refit.rewrites" for name in names)
+    return Request(
+        pipeline,
+        "run",
+        full_refresh=full_refresh,
+        accept=accept,
+        rewrites=pipeline.refit.rewrites if is_answer else None,
+    )
 
 
 def amend(

@@ -25,7 +25,7 @@ import streampca
 from streampca.fit import batches
 from tests.faults import KINDS, failing
 from tests.lake import LONG_AGO, MIXING, STORE, Lake, assert_weighted
-from tests.support import call, contents, sets, succeed, write
+from tests.support import call, contents, refuse, sets, succeed, write
 
 DAYS, PICKS = st.integers(0, 3), st.integers(0, 99)
 SIZES = st.sampled_from([4, 4, 2, 7, 20])  # few, so that many files have the same size in bytes
@@ -334,6 +334,8 @@ class History(RuleBasedStateMachine):
         project = self.project
         if name := self.pick((n for n, each in project.listed.items() if project.names_of(each) == [n]), pick):
             project.put(name, [*project.new_ids(size), *(project.files[name].ids if extends else ())])
+            has_own_summary = batches.FEW_FILES and succeed("show", FRONTS[0].store)["method"] != "krylov"
+            by_update = by_update and (answer == "replace" or has_own_summary)  # or its old rows could not be kept
             self.refit([name] if by_update and name not in self.now.barred else None, answer=answer)
 
     @rule(pick=PICKS, pieces=st.integers(1, 2), new_rows=st.sampled_from([0, 3]), is_caught=st.booleans(), then=NEXT)
@@ -704,11 +706,14 @@ def test_forgetting_one_file_does_not_leave_another_counted_twice(begin):
     history.catch_up()
 
 
-def test_keeping_the_old_rows_of_a_file_that_shared_a_summary_does_not_block_later_runs(begin, monkeypatch):
+def test_old_rows_that_share_a_summary_cannot_be_kept_beside_their_rewrite(monkeypatch):
     monkeypatch.setattr(batches, "FEW_FILES", 0)
-    history = begin("mirror")
-    history.rewrite(pick=0, size=4, extends=False, answer="add", by_update=True)
-    history.delete(pick=1, is_refilled=False)
+    lake = Lake()
+    lake.put("a")
+    lake.put("b")
+    lake.run()
+    assert "no summary of their own" in refuse("update", STORE, lake.put("b"), "--set=refit.rewrites=add")
+    lake.run().assert_is_pca_of(lake.rows())
 
 
 @pytest.mark.parametrize(

@@ -783,3 +783,52 @@ def test_transform_never_opens_an_unchanged_file(fitted, touched):
     touched.clear()
     succeed(*transform("data"))
     assert touched == {"data/late.parquet"}
+
+
+# Rows that are harder to recognise
+
+
+def test_a_compaction_that_rounds_to_float32_is_recognised(data, front):
+    front.run(refit__mode="append")
+    delete("data")
+    write("data/other/all.parquet", table(LAKE, ROWS[:400].astype(np.float32)))
+    stops(front.run, refit__mode="append")
+
+
+def test_a_partition_that_is_folded_into_another_counts_once(front):
+    put("data/day=1/a.parquet", range(200))
+    put("data/day=2/a.parquet", range(200, 400))
+    front.run(refit__mode="append")
+    delete("data")
+    put("data/day=2/both.parquet", LAKE)
+    run_once(front, refit__mode="append")
+    assert_holds(LAKE)
+
+
+@pytest.mark.parametrize("is_finished", [False, True], ids=["under way", "finished"])
+@pytest.mark.parametrize("why", ["never read", "other features", "rows repeat"])
+def test_forgotten_rows_that_no_fit_can_vouch_for_do_not_return_in_a_compaction(why, is_finished):
+    rows = np.random.default_rng(0).integers(0, 2, (400, 4)) if why == "rows repeat" else ROWS[:400]
+    settings = {"input__exclude": ["a"]} if why == "other features" else {}
+    for index in (0, 1, 2, 3):
+        if index == 3 and why == "never read":
+            Commands().run()
+        put(f"data/{index}.parquet", range(100), rows[100 * index : 100 * index + 100])
+    if why != "never read":
+        Commands().run()
+    succeed("forget", "m", "data/3.parquet")
+    Commands().run(**settings)
+    if is_finished:
+        delete("data")
+    put("data/compacted/all.parquet", LAKE, rows)
+    stops(Commands().run, at="forgotten", **settings)
+
+
+def test_a_model_is_not_merged_with_one_of_its_compaction(data):
+    put("compacted/all.parquet", COMPACTIONS["sorted"][0])
+    put("other/late.parquet", LATE)
+    whole, pieces = streampca.PCA().fit("compacted"), streampca.PCA().fit("data")
+    for one, other in (whole, pieces), (pieces, whole):
+        with pytest.raises(streampca.DataError, match="twice"):
+            one.merge(other)
+    assert pieces.merge(streampca.PCA().fit("other")).n_samples_ == 500
