@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,16 +19,16 @@ def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> 
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
-def from_bytes(values: Sequence[bytes | None]) -> pa.Array:
-    offsets = np.zeros(len(values) + 1, np.int64)
-    np.cumsum([len(value or b"") for value in values], out=offsets[1:])
+def from_bytes(values: Sequence[bytes | None], type: pa.DataType | None = None) -> pa.Array:
+    """Of at most 2 GiB in all."""
+    offsets = np.array([0, *accumulate(len(value or b"") for value in values)], np.int32)
     validity = _bits(np.array([value is not None for value in values])) if None in values else None
     buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(b"".join(filter(None, values)))]
-    return pa.Array.from_buffers(pa.large_binary(), len(values), buffers)
+    return pa.Array.from_buffers(type or pa.binary(), len(values), buffers)
 
 
 def from_texts(values: Sequence[str | None]) -> pa.Array:
-    return from_bytes([None if value is None else value.encode() for value in values]).cast(pa.string())
+    return from_bytes([None if value is None else value.encode() for value in values], pa.string())
 
 
 def scalar(value: str | float | None) -> pa.Scalar:
