@@ -23,7 +23,7 @@ Texts = tuple[str, ...]
 
 # The flags of `fit` that are named as their settings are.
 _SETTING_FLAGS = {
-    "input": ("columns", "exclude", "keep", "missing"),
+    "input": ("columns", "exclude", "keep", "nodata", "missing"),
     "model": ("components", "scale", "whiten", "varimax", "method"),
     "output": ("layout", "outliers", "report"),
 }
@@ -74,6 +74,7 @@ def run(pipeline: str, assignments: Texts, **flags: Any) -> Any:
 @click.option("--columns", multiple=True, metavar="NAME", help="A feature, or a pattern of them. Repeatable.")
 @click.option("--exclude", multiple=True, metavar="NAME", help="A column to leave out. Repeatable.")
 @options.keep
+@click.option("--nodata", multiple=True, metavar="NUMBER", help="A value that means missing. Repeatable.")
 @click.option("--missing", type=click.Choice(["error", "drop", "mean"]), help="For null and NaN.  [default: error]")
 @click.option("--method", type=click.Choice(["auto", "gram", "tsqr", "krylov"]), help="[default: auto]")
 @click.option("--no-scores", is_flag=True, help="Write the model only.")

@@ -8,7 +8,7 @@ lazy import traceback
 
 import click
 
-from streampca.cli.outcome import fail, print_json
+from streampca.cli.outcome import fail, print_json, printable
 from streampca.cli.progress import showing_progress
 from streampca.errors import SettingsError
 lazy from streampca.engine.running import running
@@ -48,7 +48,7 @@ def reporting(show: Callable[[Any], None]) -> Callable[[Command], Command]:
                 result = command(**arguments)
             except (Exception, KeyboardInterrupt) as error:
                 if debug:
-                    traceback.print_exc()
+                    click.echo("\n".join(map(printable, traceback.format_exc().split("\n"))), err=True)
                 raise click.exceptions.Exit(fail(error, as_json)) from None
             (print_json if as_json else show)(result)
 

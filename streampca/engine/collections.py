@@ -22,6 +22,7 @@ from streampca.engine.runner import LazyPart, Pass, Runner
 from streampca.engine.shape import MOST_BLOCK_BYTES
 from streampca.errors import DataError
 from streampca.features.reading import unmetered
+from streampca.fs.storage import Storage
 from streampca.sources.memory.arrays import NO_SCHEMA, WHOLE, is_single_dtype
 from streampca.sources.memory.objects import part_of
 from streampca.sources.memory.tables import PandasFrame, holders_of
@@ -89,8 +90,16 @@ class DaskFrame(Collection):
         """Only the values of a column of objects or lists tell what it holds, so for those a partition is read."""
         if all(column.kind not in (Kind.NULL, Kind.VECTOR) for column in self.schema.columns.values()):
             return self.template.example
+        return self.first_rows.example
+
+    @cached_property
+    def first_rows(self) -> Part:
         partitions = (self.data.partitions[index].compute() for index in range(self.data.npartitions))
-        return next((PandasFrame(each) for each in partitions if len(each)), self.template).example
+        return next((PandasFrame(each) for each in partitions if len(each)), self.template)
+
+    def may_reach(self, columns: Sequence[str], least: float, storage: Storage) -> Sequence[str]:
+        """A look computes a partition again, so it is taken only where integers may be clocks."""
+        return columns if self.schema.may_round(tuple(columns)) else []
 
     def is_single(self, columns: tuple[str, ...]) -> bool:
         return self.template.is_single(columns) if self.width else super().is_single(columns)

@@ -1,6 +1,7 @@
 """Runs a pass over the data, on local threads. A cluster changes only how a graph is executed."""
 
 import errno
+import math
 import threading
 import time
 from abc import abstractmethod
@@ -83,8 +84,8 @@ class Job:
     def _check_memory(self) -> None:
         if self.memory and (used := machine.resident()) > self.memory:
             raise ResourceError(
-                f"This run has reached {size(used)} of memory, past the limit of {size(self.memory)}: the files' "
-                "pages or labels are larger than their footers suggest. Raise `memory`, or lower `workers`."
+                f"This run has reached {size(used)} of memory, past the limit of {size(self.memory)}: its "
+                f"estimate was too low. Raise `memory` (--memory {math.ceil(1.5 * used / 1e6)}MB), or lower `workers`."
             )
 
 

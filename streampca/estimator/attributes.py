@@ -24,6 +24,7 @@ class Unsolved(DataError, NotFittedError):  # type: ignore[misc]
 
 class Attributes:
     config: Settings | None
+    whiten: bool
     _held: HeldFit
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -43,7 +44,10 @@ class Attributes:
     @property
     def _model(self) -> Model:
         try:
-            return self._solved(self._state)
+            if self._solved(self._state).whitened != self.whiten:  # as in scikit-learn, it takes effect without a fit
+                self._held = self._held.with_whitening(bool(self.whiten))
+            assert self._held.latest.model
+            return self._held.latest.model
         except DataError as error:
             raise Unsolved(str(error)) from None
 

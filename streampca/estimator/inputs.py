@@ -16,7 +16,7 @@ from streampca.fs.storage import Storage
 from streampca.settings.config import Config
 from streampca.settings.loading import load_config
 from streampca.sources.discovery.listing import open_inputs
-from streampca.sources.memory.objects import classes_of, part_of
+from streampca.sources.memory.objects import classes_of, part_of, unwrapped
 from streampca.sources.part import Part
 lazy from streampca.engine.collections import DaskArray, DaskFrame
 
@@ -30,6 +30,7 @@ def input_of(data: Any, weights: Any = None) -> Part | list[str]:
     """Paths are absolute."""
     if isinstance(data, np.ndarray):
         return part_of(data, weights)
+    data = unwrapped(data)
     every = data if isinstance(data, list | tuple) and data else [data]
     if all(isinstance(each, str | os.PathLike) for each in every):
         if weights is not None:

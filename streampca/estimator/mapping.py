@@ -10,7 +10,7 @@ from streampca.core.factors import Array
 from streampca.core.model.model import Model, component_names
 from streampca.engine.runner import LazyPart, Runner
 from streampca.estimator.inputs import parts_of
-from streampca.features import choice
+from streampca.features import choice, vector_types
 from streampca.features.catalog import Catalog
 from streampca.features.matching import matched, positional
 from streampca.features.recipe import FeatureColumn, Recipe
@@ -34,7 +34,7 @@ def of_features(
     data: Any, fit: Fit, function: Callable[..., Any], names: Sequence[str], container: str, runner: Runner
 ) -> Any:
     parts = parts_of(data, fit, runner)
-    return _mapped(Rowwise(recipe_for(parts, fit, runner), function, names, container), parts, fit, runner)
+    return _mapped(Rowwise(recipe_for(parts, fit, runner), function, names, container, fit.model), parts, fit, runner)
 
 
 def reconstructed(data: Any, fit: Fit, model: Model, runner: Runner) -> Any:
@@ -58,8 +58,12 @@ def _mapped(rowwise: Rowwise, parts: list[Part], fit: Fit | None, runner: Runner
     if not first.file:
         return lazy.map_collection(rowwise, first)
     catalog, wishes = Catalog(parts, runner.storage), fit.pipeline.input.wishes if fit else choice.Wishes()
+    if rowwise.model:
+        vector_types.refuse_quantised(catalog, rowwise.model, recipe)
     kept = fit.columns.labels if fit and fit.pipeline.input.keep is not None else None
-    return lazy.map_files(rowwise, parts, catalog, choice.labels_of_new_rows(catalog, recipe, wishes, kept), runner)
+    return lazy.map_files(
+        rowwise, parts, catalog, choice.labels_of_new_rows(catalog, recipe, wishes, kept), wishes, runner
+    )
 
 
 def _in_own_units(model: Model, recipe: Recipe, scores: NDArray[Any], gaps: bool, single: bool) -> Array:

@@ -9,7 +9,9 @@ from typing import Any
 from streampca.errors import SettingsError
 from streampca.estimator.inputs import Settings
 from streampca.features.recipe import Missing
+from streampca.settings.private import protected
 from streampca.settings.sections import Input, ModelSettings, Output, Pipeline, Refit
+from streampca.settings.values import markers
 
 CHOICES: dict[str, tuple[Any, ...]] = {
     "whiten": (False, True),
@@ -24,7 +26,16 @@ class WrongParameter(SettingsError, ValueError):
     """Code written for scikit-learn expects a ValueError."""
 
 
+class _Config:
+    """Whatever is assigned is kept under the attribute's own name, but with its secrets protected."""
+
+    def __set__(self, estimator: object, config: Settings | None) -> None:
+        vars(estimator)["config"] = protected(config)
+
+
 class Parameters:
+    config: Settings | None = _Config()  # type: ignore[assignment]
+
     def __init__(
         self,
         n_components: float | str | None = None,
@@ -33,6 +44,7 @@ class Parameters:
         scale: bool = False,
         center: bool = True,
         missing: Missing = "error",
+        nodata: Sequence[float] | Mapping[str, Sequence[float]] | None = None,
         method: str = "auto",
         columns: Sequence[str] | None = None,
         exclude: Sequence[str] | None = None,
@@ -49,7 +61,7 @@ class Parameters:
         self.missing, self.method, self.columns, self.exclude, self.config = missing, method, columns, exclude, config
         self.copy, self.svd_solver, self.tol, self.iterated_power = copy, svd_solver, tol, iterated_power
         self.n_oversamples, self.power_iteration_normalizer = n_oversamples, power_iteration_normalizer
-        self.random_state = random_state
+        self.random_state, self.nodata = random_state, nodata
 
     def _checked(self) -> tuple[Any, ...]:
         """The model's settings. scikit-learn's own checking would take a third of a small fit's time."""
@@ -62,15 +74,24 @@ class Parameters:
 
     def _first_pipeline(self, counts: str | None) -> Pipeline:
         """As `streampca fit --no-scores` would have it, but for its paths."""
-        return _pipeline(*self._checked(), _names(self.columns), _names(self.exclude) or (), self.missing, counts)
+        pipeline = _pipeline(*self._checked(), _names(self.columns), _names(self.exclude) or (), self.missing, counts)
+        if self.nodata is None:
+            return pipeline
+        return pipeline.model_copy(update={"input": pipeline.input.model_copy(update={"nodata": self._markers()})})
+
+    def _markers(self) -> Any:
+        try:
+            return None if self.nodata is None else markers(self.nodata)
+        except ValueError as error:
+            raise WrongParameter(f"`nodata` {error}.") from None
 
     def _next_pipeline(self, before: Pipeline, width: int) -> Pipeline:
         """For more rows. The model takes the parameters as they are now, but the rows so far were read already."""
         model, source = _model(*self._checked()), before.input
         now, was = (_names(self.columns), _names(self.exclude) or ()), (_names(source.columns), tuple(source.exclude))
-        if now != was or self.missing != source.missing:
+        if now != was or self.missing != source.missing or self._markers() != source.nodata:
             raise SettingsError(
-                "`missing`, `columns` and `exclude` cannot change once rows are fitted. Call `fit` again."
+                "`missing`, `nodata`, `columns` and `exclude` cannot change once rows are fitted. Call `fit` again."
             )
         if model is before.model:
             return before
@@ -87,6 +108,7 @@ def parameters_of(pipeline: Pipeline, width: int) -> dict[str, Any]:
         "n_components": min(wanted, width) if isinstance(wanted, int) else None if wanted == "all" else wanted,
         **pipeline.model.model_dump(include={"whiten", "scale", "center", "method"}),
         "missing": pipeline.input.missing,
+        "nodata": pipeline.input.nodata,
         "columns": pipeline.input.columns,
         "exclude": pipeline.input.exclude or None,
     }

@@ -46,6 +46,9 @@ class PCA(Parameters, Attributes, TransformerMixin, BaseEstimator, auto_wrap_out
         Subtract each feature's mean.
     missing : "error", "drop" or "mean"
         What to do with a row that holds a null or NaN.
+    nodata : list of float, dict or None
+        Values that mean missing, for all features or by pattern. By default a common marker such as -9999 stops the
+        fit if it stands far from all other values; [] takes every value as it is.
     method : "auto", "tsqr", "gram" or "krylov"
         "auto" keeps a summary that can take more rows, unless the data is so wide that "krylov" is far cheaper.
         "gram" never checks its error, and can lose the smallest components of ill-conditioned data.
@@ -176,8 +179,8 @@ class PCA(Parameters, Attributes, TransformerMixin, BaseEstimator, auto_wrap_out
         `features` names the features of a model that was fitted on arrays: a column for each, or one vector
         column. `accept` passes the guards, one of which stops it if the store has gained a version meanwhile.
         """
-        runner = local_runner(self.config)
-        return storing.save(self._state, lambda: self._model, storing.store_at(store, runner), features, accept, runner)
+        runner, model = local_runner(self.config), None if storing.has_one_row(self._fit) else self._model
+        return storing.save(self._held, model, storing.store_at(store, runner), features, accept, runner)
 
     def _first(self, data: Any, sample_weight: Any, action: Action) -> HeldFit:
         column, weights = _column_or_numbers(sample_weight)

@@ -1,6 +1,6 @@
 """What `save` gives a store: the model, with names for its features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from streampca.core.model.model import Model
@@ -24,19 +24,23 @@ def store_at(path: Path, runner: Runner) -> Store:
     return Store(paths.absolute(path), runner.storage)
 
 
+def has_one_row(fit: Fit) -> bool:
+    """That gives no model, but is worth keeping."""
+    return isinstance(fit.total, Summary) and fit.total.rows == 1 and fit.total.weight <= 1
+
+
 def save(
-    held: HeldFit, solved: Callable[[], Model], store: Store, features: Features | None, accept: bool, runner: Runner
+    held: HeldFit, model: Model | None, store: Store, features: Features | None, accept: bool, runner: Runner
 ) -> int:
     """Returns the version's number. A model that is current there already is not published again."""
     head = store.log.head()
     if head and head.version.folder in held.saved_to and features is None:
         saving.amend(store, held, head)
         return head.version.number
-    if isinstance(total := held.fit.total, Summary) and total.rows == 1 and total.weight <= 1:
-        # One row gives no model, but is worth keeping: twice over, it has its own mean and no variance.
+    if not model:  # twice over, one row has its own mean and no variance
+        total = held.fit.total
+        assert isinstance(total, Summary)
         model = solve(merge([total, total]), replace(held.fit.pipeline.options, counts=False))
-    else:
-        model = solved()
     fit = replace(held.fit, model=model)
     return saving.save(store, held, fit if features is None else _named(fit, features), accept, runner)
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
@@ -12,19 +12,16 @@ import numpy as np
 import pyarrow as pa
 
 from streampca.errors import DataError, SettingsError, some, suggest
-from streampca.features import vectors
+from streampca.features import roles, vectors
 from streampca.features.recipe import Recipe
 from streampca.features.samples import Samples
+from streampca.features.strays import refuse_strays
 from streampca.fs.storage import Storage
 from streampca.sources import partitions, types
 from streampca.sources.part import Part
 from streampca.sources.types import Kind
 
 AGREEMENT = 0.9  # lists that mostly have one length are a vector, and the odd rows are then reported
-_IDENTIFIER = re.compile(
-    r"(?i:index|id|id[_ ].*|.*[_ .-]id)|.*[a-z0-9]I[dD]|.*\.index"
-    r"|Unnamed: 0|__index_level_\d+__|__null_dask_index__"  # an index that has lost its pandas metadata
-)
 _NO_VALUE = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
 _PRECEDENCE = [Kind.NUMBER, Kind.VECTOR, Kind.TEXT, Kind.TIME, Kind.STRUCT, Kind.OTHER, Kind.NULL]
 
@@ -37,7 +34,8 @@ class SharedColumn:
     types: list[pa.DataType] = field(default_factory=list)
     path: tuple[str, ...] = ()  # more than one name for a field of a struct
     is_key: bool = False
-    is_index: bool = False
+    is_declared: bool = False  # as a label, by its writer
+    is_derived: bool = False
 
     @property
     def kind(self) -> Kind:
@@ -49,18 +47,22 @@ class SharedColumn:
 
 class Catalog:
     def __init__(self, parts: Iterable[Part], storage: Storage) -> None:
-        every = [part.example for part in parts]
+        self._originals = list(parts)
+        every = [part.example for part in self._originals]
         self.parts = [part for part in every if part.rows] or every  # an empty file's schema is moot
         self.entries: dict[str, SharedColumn] = {}
-        self._samples = Samples(storage)
+        self.samples, self._roles = Samples(storage), dict[str, str | None]()
         # One example of each schema and set of keys stands for all the files like it.
         self.examples = list({(id(part.schema), *part.keys): part for part in self.parts}.values())
         for part in self.examples:
+            declared = part.schema.declared
             for name, column in part.schema.columns.items():
                 if not (entry := self.entries.get(name)):
                     entry = self.entries[name] = SharedColumn(path=column.path)
                 entry.kinds.setdefault(column.kind, part)
-                entry.is_index |= name in part.schema.index or name == part.schema.counter
+                if declared.labels or declared.counter or declared.derived:
+                    entry.is_declared |= name in declared.labels or name == declared.counter
+                    entry.is_derived |= bool(column.path) and column.path[0] in declared.derived
                 if column.type not in entry.types:
                     entry.types.append(column.type)
             for name in part.keys:
@@ -84,12 +86,52 @@ class Catalog:
             raise SettingsError(f"`{setting}` names {name!r}, but no input file has it. {suggest(name, self.entries)}")
         return self.entries[name]
 
-    def is_label(self, name: str) -> bool:
+    def labels_among(self, names: Iterable[str]) -> dict[str, str]:
+        """Those that are labels by default, each with what it is."""
+        names = list(names)
+        if unknown := [name for name in names if name not in self._roles]:
+            self._roles |= {name: self._role_by_type(name) for name in unknown}
+            numeric = (name for name in unknown if self.entries[name].kind is Kind.NUMBER and not self._roles[name])
+            self._roles |= self._roles_by_values([name for name in numeric if not self.entries[name].is_derived])
+        return {name: role for name in names if (role := self._roles[name])}
+
+    def _role_by_type(self, name: str) -> str | None:
         entry = self.entries[name]
-        if entry.is_index or entry.kind in (Kind.TEXT, Kind.TIME):
-            return True
-        can_identify = (types.is_whole(each) or pa.types.is_binary(each) for each in entry.types)
-        return is_identifier(name) and any(can_identify)
+        if entry.is_key or entry.is_declared:
+            return "a partition key" if entry.is_key else "an index or categories"
+        if entry.kind in (Kind.TEXT, Kind.TIME):
+            return entry.kind.value
+        if entry.kind is Kind.OTHER and all(map(types.is_binary, entry.types)):
+            return "text" if roles.is_identifier(name) or self._is_utf8(name) else None
+        return "an identifier" if any(map(types.is_whole, entry.types)) and roles.is_identifier(name) else None
+
+    def _roles_by_values(self, names: list[str]) -> dict[str, str]:
+        """Each column is judged in the first part that has it. A footer can show that most need no look."""
+        found, every = {}, set(self.entries)
+        firsts = {id(part.schema): part for part in reversed(self._originals) if part.rows}
+        for part in reversed(firsts.values()):
+            columns, repeated = part.schema.columns, part.schema.repeated
+            own = [name for name in names if name in columns and name not in repeated]
+            own = [name for name in own if columns[name].kind is Kind.NUMBER or not part.file]
+            names = [name for name in names if name not in columns] if len(firsts) > 1 else []
+            large = set(part.may_reach(own, roles.LEAST_CLOCK, self.samples.storage)) if own else set()
+            if own := [name for name in own if name in large or roles.is_suspect(name)]:
+                sample = self.samples.numbers(part.first_rows, own)
+                is_large = (sample >= roles.LEAST_CLOCK).any(axis=0).tolist()
+                for place, name in enumerate(own):
+                    if (is_large[place] or roles.is_suspect(name)) and (
+                        role := roles.role_of(name, sample[:, place], every)
+                    ):
+                        found[name] = role
+        return found
+
+    def _is_utf8(self, name: str) -> bool:
+        """Impala and old Hive write text as bare bytes."""
+        values = next((each for each in self._blocks(name, Kind.OTHER) if each.null_count < len(each)), None)
+        try:
+            return values is not None and not any("\0" in each.decode() for each in values.drop_null().to_pylist())
+        except UnicodeDecodeError:
+            return False
 
     def folder_keys(self) -> list[str]:
         """The partition keys that can live in folder names alone: those that every file has."""
@@ -114,7 +156,7 @@ class Catalog:
         return None
 
     def holds_numbers_as_text(self, name: str, part: Part | None = None) -> bool:
-        blocks = self._samples.of(part, name) if part else self._blocks(name, Kind.TEXT)
+        blocks = self.samples.of(part, name) if part else self._blocks(name, Kind.TEXT)
         values = types.decoded(next(blocks, pa.nulls(0))).cast(pa.large_binary()).drop_null().to_pylist()
         texts = {value.decode(errors="replace").strip().lower().replace(",", "") for value in values} - _NO_VALUE
         return bool(texts) and all(map(partitions.NUMBER.fullmatch, texts))
@@ -129,7 +171,7 @@ class Catalog:
         return (part for part in self.parts if (column := part.schema.columns.get(name)) and column.kind is kind)
 
     def _blocks(self, name: str, kind: Kind) -> Iterator[pa.Array]:
-        return (array for part in self._having(name, kind) for array in self._samples.of(part, name))
+        return (array for part in self._having(name, kind) for array in self.samples.of(part, name))
 
     def _with_values(self, name: str, kind: Kind) -> Part | None:
         """The first file in which the column is of this kind and is not all null."""
@@ -137,12 +179,12 @@ class Catalog:
             return None
         having = self._having(name, kind)
         return next(
-            (part for part in having if any(array.null_count < len(array) for array in self._samples.of(part, name))),
+            (part for part in having if any(array.null_count < len(array) for array in self.samples.of(part, name))),
             None,
         )
 
-    def check(self, recipe: Recipe) -> None:
-        """Refuses files that the recipe would misread, before any row is fitted."""
+    def check(self, recipe: Recipe, labels: Collection[str] = ()) -> None:
+        """Refuses files that the recipe would misread, before any row is fitted. `labels` are the model's own."""
         expected = {s.column: Kind.VECTOR if s.length else Kind.NUMBER for s in recipe.sources if not s.categories}
         expected |= {recipe.weights: Kind.NUMBER} if recipe.weights else {}
         for name, kind in expected.items():
@@ -159,10 +201,25 @@ class Catalog:
                         f"{path} has a column {other!r} but not {name!r}: the names differ only in case or spacing. "
                         "Columns are matched by exact name, so rename it in that file."
                     )
-            if recipe.missing == "error" and (lacking := [repr(name) for name in absent if name in needed]):
+        refuse_strays(self.parts, recipe, labels)
+        if recipe.missing == "error":
+            self._check_has_all([name for name in recipe.columns if name in needed], recipe)
+
+    def _check_has_all(self, names: list[str], recipe: Recipe) -> None:
+        for part in (part for part in self.examples if part.rows or not part.file):
+            if lacking := [name for name in names if name not in part.schema.columns and name not in part.keys]:
+                having, listed = (
+                    [each for each in self.parts if lacking[0] in each.schema.columns],
+                    some(map(repr, lacking), 3),
+                )
+                if having and 2 * len(having) < len(self.parts) and not recipe.is_replay:
+                    raise DataError(
+                        f"{having[0].name} has the column {listed}, which {part.name} and most other files lack. "
+                        "Leave it out with `exclude`; or, if that file is other data, leave the file out of the input."
+                    )
                 raise DataError(
-                    f"{path} has no column {some(lacking, 3)}, so those values are missing there. "
-                    + recipe.remedy_for_missing
+                    f"{part.name} has no column {listed}, so those values are missing there. "
+                    f"{recipe.remedy_for_missing}"
                 )
 
     def _check_kind(self, name: str, expected: Kind) -> None:
@@ -179,10 +236,6 @@ class Catalog:
 
     def _appear_together(self, one: str, other: str) -> bool:
         return any(one in part.schema.columns and other in part.schema.columns for part in self.examples)
-
-
-def is_identifier(name: str) -> bool:
-    return bool(_IDENTIFIER.fullmatch(name))
 
 
 def _folded(name: str) -> str:

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from streampca.errors import DataError, SettingsError, some
-from streampca.features.catalog import Catalog, is_identifier
+from streampca.features.catalog import Catalog
 from streampca.features.recipe import FeatureColumn, Recipe, Step
+from streampca.features.roles import is_identifier
 from streampca.fs import paths
+from streampca.sources import types
 from streampca.sources.types import Kind
 
 MOST_FEATURES = 1_000_000
@@ -82,11 +84,16 @@ def choose_labels(
         return _matching(keep, catalog, "keep")
     taken = {source.column for source in sources if not source.categories} | _excluded(catalog, wishes)
     beside_vector = any(source.length for source in sources) and all(s.length or s.categories for s in sources)
-    return [
-        name
-        for name, entry in catalog.entries.items()
-        if name not in taken and (catalog.is_label(name) or (beside_vector and entry.kind is Kind.NUMBER))
-    ]
+    others = {name: entry for name, entry in catalog.entries.items() if name not in taken and not entry.is_derived}
+    numbers = {name for name, entry in others.items() if entry.kind is Kind.NUMBER} if beside_vector else set()
+    labels = catalog.labels_among(name for name in others if name not in numbers)
+    return [name for name in others if name in labels or name in numbers]
+
+
+def folder_keys(catalog: Catalog, wishes: Wishes, labels: Collection[str]) -> list[str]:
+    """The partition keys that the folders of scores have: all that may be, but an excluded one only if it is kept."""
+    unwanted = _excluded(catalog, wishes).difference(labels)
+    return [name for name in catalog.folder_keys() if name not in unwanted]
 
 
 def labels_of_new_rows(catalog: Catalog, recipe: Recipe, wishes: Wishes, kept: Sequence[str] | None) -> list[str]:
@@ -100,14 +107,18 @@ def left_out(catalog: Catalog, used: Collection[str], wishes: Wishes) -> dict[st
     """Every other column, with the reason."""
     excluded, used, reasons = _excluded(catalog, wishes), {*used, *_with_fields(used, catalog)}, {}
     named = set(_with_fields(_matching(wishes.columns or (), catalog, "columns", strict=False), catalog))
-    for name, entry in catalog.entries.items():
-        if name in used or entry.kind is Kind.STRUCT:
-            continue
+    others = {
+        name: entry for name, entry in catalog.entries.items() if name not in used and entry.kind is not Kind.STRUCT
+    }
+    labels = catalog.labels_among(name for name in others if name not in excluded)
+    for name, entry in others.items():
         if name in excluded:
             reasons[name] = EXCLUDED
         elif name == wishes.weights:
             reasons[name] = "the weights"
-        elif catalog.is_label(name):
+        elif entry.is_derived:
+            reasons[name] = "a geometry's bounding box"
+        elif name in labels:
             reasons[name] = NOT_KEPT
         elif entry.kind in (Kind.NULL, Kind.OTHER):
             reasons[name] = Kind.NULL.value if entry.kind is Kind.NULL else f"of type {entry.types[0]}"
@@ -158,9 +169,14 @@ def _excluded(catalog: Catalog, wishes: Wishes, strict: bool = False) -> set[str
 
 def _default_features(catalog: Catalog, among: list[str]) -> dict[str, int | None]:
     kinds = {name: catalog.entries[name].kind for name in among}
-    scalars = [name for name, kind in kinds.items() if kind is Kind.NUMBER and not catalog.is_label(name)]
+    numeric = [name for name, kind in kinds.items() if kind is Kind.NUMBER and not catalog.entries[name].is_derived]
+    labels = catalog.labels_among(numeric)
+    scalars = [name for name in numeric if name not in labels]
     lengths = {name: catalog.vector_length(name) for name, kind in kinds.items() if kind is Kind.VECTOR}
+    # A Spark vector was assembled to be the features, perhaps from the columns beside it.
+    assembled = {name for name in lengths if any(map(types.is_spark_vector, catalog.entries[name].types))}
     long = {name: length for name, length in lengths.items() if length and length > len(scalars)}
+    long = long or {name: length for name, length in lengths.items() if length and name in assembled}
     if len(long) > 1:
         raise DataError(
             f"The input has several vector columns: {some(map(repr, long))}. "
@@ -175,7 +191,8 @@ def _named_features(catalog: Catalog, wishes: Wishes, excluded: set[str]) -> dic
         names = _with_fields(_matching([pattern], catalog, "columns"), catalog)
         if names != [pattern]:  # a pattern takes what can be a feature
             numeric = [name for name in names if catalog.entries[name].kind in (Kind.NUMBER, Kind.VECTOR)]
-            measured = [name for name in numeric if not catalog.is_label(name) and name != wishes.weights]
+            unmeasured = {wishes.weights, *catalog.labels_among(numeric)}
+            measured = [name for name in numeric if name not in unmeasured]
             names = measured or numeric or names
         for name in (name for name in names if name not in excluded):
             is_vector = catalog.entries[name].kind is Kind.VECTOR
@@ -205,11 +222,7 @@ def _check(sources: tuple[FeatureColumn, ...], catalog: Catalog, wishes: Wishes)
 
 
 def _why_not(catalog: Catalog, name: str, reason: str) -> str:
-    entry = catalog.entries[name]
     if reason != NOT_KEPT:
         return reason
-    if entry.is_key or entry.is_index:
-        return "a partition key" if entry.is_key else "the pandas index"
-    if entry.kind not in (Kind.TEXT, Kind.TIME):
-        return "an identifier"
-    return "numbers stored as text" if catalog.holds_numbers_as_text(name) else entry.kind.value
+    role = catalog.labels_among([name])[name]
+    return "numbers stored as text" if role == Kind.TEXT.value and catalog.holds_numbers_as_text(name) else role

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Any
@@ -115,7 +115,12 @@ def any_rules_out(conditions: Sequence[Condition], part: Part, bounds: Bounds) -
 def _as_literal(bound: Any, type: pa.DataType) -> Any:
     """Numbers and text are already as Python holds a literal of their type."""
     is_plain = isinstance(bound, str) or (isinstance(bound, int | float) and types.is_plain_number(type))
-    return bound if is_plain else pa.scalar(bound, type).as_py()
+    return bound if is_plain else _in_order(pa.scalar(bound, type).as_py())
+
+
+def _in_order(value: Any) -> Any:
+    """Python compares two times of one zone by their clocks, which go back an hour each autumn."""
+    return value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value
 
 
 def all_hold(conditions: Sequence[Condition], rows: Rows) -> Mask:
@@ -170,7 +175,7 @@ def _value_set(column: str, texts: tuple[str, ...], type: pa.DataType) -> pa.Arr
 
 @lru_cache(maxsize=256)
 def _python_values(column: str, texts: tuple[str, ...], type: pa.DataType) -> list[Any]:
-    return [each.as_py() for each in _literals(column, texts, type)]
+    return [_in_order(each.as_py()) for each in _literals(column, texts, type)]
 
 
 @lru_cache(maxsize=256)
@@ -185,6 +190,9 @@ def _literals(column: str, texts: tuple[str, ...], type: pa.DataType) -> list[pa
                 " Write times as 2026-01-31 or 2026-01-31T08:00:00."
                 if pa.types.is_date(type) or pa.types.is_timestamp(type)
                 else ""
+            )
+            hint += " A time that its zone skips or repeats needs an offset, such as -04:00." * bool(
+                getattr(type, "tz", "")
             )
             problem = f"The value {text!r} cannot be compared with column {column!r}, of type {type}."
             raise SettingsError(problem + hint) from None

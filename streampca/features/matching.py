@@ -24,6 +24,8 @@ def matched(parts: Sequence[Part], recipe: Recipe, has_names: bool, storage: Sto
         if has_names or (catalog := Catalog(parts, storage)).entries.keys() >= set(recipe.names):
             return recipe
         sources = choice.choose_sources(catalog, choice.Wishes())
+        if {source.column for source in sources} == set(numbers := list(map(str, range(len(sources))))):
+            sources = tuple(map(FeatureColumn, numbers))  # the columns of an array, in another order
         width = sum(source.width for source in sources)
     if width != recipe.width:
         raise DataError(f"X has {width} features, but PCA is expecting {recipe.width} features as input.")

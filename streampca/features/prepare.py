@@ -1,18 +1,21 @@
 """Applies a recipe to decoded rows: filter, features, logs, missing values and weights."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+lazy from scipy import sparse
 
 from streampca import columnar
 from streampca.core.summary.blocks import Block
 from streampca.errors import DataError, count
-from streampca.features import filters, vectors
+from streampca.features import filters, markers, vectors
 from streampca.features.filters import Mask
 from streampca.features.recipe import FeatureColumn, Recipe
 from streampca.sources import types
@@ -20,12 +23,13 @@ from streampca.sources.part import Rows
 
 Matrix = Any  # an array, or in CSR form for sparse input
 
+EXACT_INTEGERS = 2**53  # float64 holds every integer up to this
 _REPLAY_REMEDY = "Correct it, or fit with `missing: drop`, which gives such rows null scores."
 
 
 @dataclass(slots=True)
 class Prepared:
-    """The block's tally counts `filtered` and `dropped` rows, `missing:FEATURE` and `unlisted:COLUMN`."""
+    """The block's tally counts `filtered` and `dropped` rows, `missing:FEATURE`, `unlisted:COLUMN` and more."""
 
     rows: Rows
     block: Block
@@ -38,6 +42,7 @@ class Preparation:
         self.rows, self.recipe = rows, recipe
         self.tally: Counter[str] = Counter()
         self.kept: Mask | None = None
+        self.size = 0.0  # of the largest value
 
     @np.errstate(over="ignore", invalid="ignore")
     def run(self) -> Prepared:
@@ -45,9 +50,10 @@ class Preparation:
         if recipe.conditions and not (passing := filters.all_hold(recipe.conditions, self.rows)).all():
             self.kept = passing
             self.tally["filtered"] = int((~passing).sum())
-        values = self._features() if self.rows.matrix is None else self.rows.matrix
+        values = self._features() if self.rows.matrix is None else self._matrix()
         weights = self._weights(recipe.weights) if recipe.weights else None
         incomplete = self._incomplete(values)
+        is_large = self.size >= markers.LEAST
         if weights is not None and np.isnan(weights).any():
             incomplete = np.isnan(weights) | (False if incomplete is None else incomplete)
         if incomplete is not None and recipe.missing == "drop":
@@ -57,8 +63,38 @@ class Preparation:
             weights = self._passing(self.rows.weights) * (1 if weights is None else weights)
             if not weights.all():  # a row that occurs 0 times is not a row
                 values, weights = self._keep(values, weights, weights > 0)
+        if is_large and values.shape[0]:
+            self._tally_large(values)
         has_gaps = incomplete is not None and recipe.missing == "mean"
         return Prepared(self.rows, Block(values, weights, self.tally), self.kept, has_gaps)
+
+    def _matrix(self) -> Matrix:
+        values = self.rows.matrix
+        if not self.recipe.markers:
+            return values
+        ends = accumulate(len(columns) * source.width for source, columns in self.recipe.runs)
+        spans = zip(self.recipe.runs, pairwise([0, *ends]), strict=True)
+        parts = [self._unmarked(values[:, start:end], source) for (source, _), (start, end) in spans]
+        return (
+            parts[0]
+            if len(parts) == 1
+            else np.hstack(parts)
+            if isinstance(values, np.ndarray)
+            else sparse.hstack(parts, "csr")
+        )
+
+    def _unmarked(self, values: Matrix, source: FeatureColumn) -> Matrix:
+        if not (found := self.recipe.markers.get(source.column)):
+            return values
+        if isinstance(values, np.ndarray) or 0 in found:
+            return markers.without(values if isinstance(values, np.ndarray) else values.toarray(), found)
+        return type(values)((markers.without(values.data, found), values.indices, values.indptr), values.shape)
+
+    def _tally_large(self, values: Matrix) -> None:
+        self.tally.update(markers.tally_of(values, self.recipe))
+        if self.size > EXACT_INTEGERS and self.rows.part.may_round(self.recipe.feature_columns):
+            features = np.unique(_find(values, lambda numbers: np.abs(numbers) > EXACT_INTEGERS)[1])
+            self.tally.update(f"rounded:{self.recipe.names[feature]}" for feature in features)
 
     def _keep(self, values: Matrix, weights: Any, wanted: Mask) -> tuple[Matrix, Any]:
         self.kept = np.ones(len(self.rows), bool) if self.kept is None else self.kept
@@ -72,6 +108,7 @@ class Preparation:
                 values = self._one_hot(source)
             else:
                 values = self._vector(source) if source.length else self._scalars(columns)
+                values = self._unmarked(values, source)
                 if source.step != "none":
                     values = self._logarithm(values, source.step, sum(part.shape[1] for part in parts))
             parts.append(values)
@@ -125,6 +162,8 @@ class Preparation:
             at = rows.argmin()
             remedy = "Use `log1p` for counts with zeros, or" if floor == 0 else "Do not transform it, or"
             remedy = _REPLAY_REMEDY if self.recipe.is_replay else f"{remedy} `filter` such rows out."
+            if outside[at] <= -markers.LEAST:
+                remedy = "If that marks missing data, list it under `nodata`."
             self._fail(
                 self.recipe.names[first + columns[at]], rows[at], f"{outside[at]:g}, which has no {step},", remedy
             )
@@ -143,19 +182,26 @@ class Preparation:
 
     def _incomplete(self, values: Matrix) -> Mask | None:
         """Which rows have a missing value; None if none has."""
-        if np.isfinite(values @ np.ones(values.shape[1], values.dtype)).all():
+        numbers = values if isinstance(values, np.ndarray) else values.data
+        low, high = float(numbers.min(initial=0)), float(numbers.max(initial=0))  # a NaN spreads to both
+        self.size = max(high, -low)
+        if math.isfinite(self.size):
             return None
+        self.size = max(float(np.fmax.reduce(numbers, None)), -float(np.fmin.reduce(numbers, None)))
         rows, columns, found = _find(values, lambda numbers: ~np.isfinite(numbers))
-        if not len(rows):  # only the sum overflowed
-            return None
         names, is_replay = self.recipe.names, self.recipe.is_replay
         if len(infinite := np.flatnonzero(np.isinf(found))):
             first = infinite[rows[infinite].argmin()]
-            remedy = "Replace it with a number or a null." if is_replay else "Fix it, or `filter` such rows out."
+            remedy = "Replace it with a number or a null." if is_replay else "Fix it, or list it under `nodata`."
             self._fail(names[columns[first]], rows[first], "an infinite value", remedy)
         if self.recipe.missing == "error":
             first, remedy = rows.argmin(), self.recipe.remedy_for_missing
-            self._fail(names[columns[first]], rows[first], "a missing value (null or NaN)", remedy)
+            self._fail(
+                names[columns[first]],
+                rows[first],
+                f"a missing value (null{', `nodata`' * any(self.recipe.markers.values())} or NaN)",
+                remedy,
+            )
         counts = np.bincount(columns)
         self.tally.update({f"missing:{names[at]}": int(counts[at]) for at in np.flatnonzero(counts).tolist()})
         incomplete = np.zeros(values.shape[0], bool)

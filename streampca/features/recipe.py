@@ -1,5 +1,6 @@
 """The recipe says how a part's columns become features. A store pins it, and scoring replays it."""
 
+import fnmatch
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
@@ -13,6 +14,7 @@ from streampca.features.filters import Condition, any_rules_out
 from streampca.sources.part import Query
 
 Step = Literal["none", "log", "log1p", "one_hot"]
+NoData = tuple[tuple[str, tuple[float, ...]], ...]  # patterns of columns, and their values that mean missing
 Missing = Literal["error", "drop", "mean"]
 
 
@@ -51,6 +53,7 @@ class Recipe:
     missing: Missing = "error"
     weights: str | None = None
     is_replay: bool = False  # on new rows, which no filter protects
+    nodata: NoData = ()
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -59,6 +62,27 @@ class Recipe:
     @cached_property
     def names(self) -> list[str]:
         return [feature.name for feature in self.features]
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
+    @cached_property
+    def markers(self) -> dict[str, tuple[float, ...]]:
+        """By column, for those that `nodata` reaches: the values of all the patterns that do."""
+        found: dict[str, tuple[float, ...]] = {}
+        for pattern, values in self.nodata:
+            for column in (
+                [pattern] if pattern in self.feature_columns else fnmatch.filter(self.feature_columns, pattern)
+            ):
+                found[column] = (*found.get(column, ()), *values)
+        return found
+
+    @cached_property
+    def is_watched(self) -> NDArray[np.bool_]:
+        """Whether each feature is searched for common markers. `nodata: []` says that it has none."""
+        each = [source.step == "none" and self.markers.get(source.column) != () for source in self.sources]
+        return np.repeat(each, [source.width for source in self.sources])
 
     @cached_property
     def width(self) -> int:
@@ -92,7 +116,10 @@ class Recipe:
     @cached_property
     def runs(self) -> list[tuple[FeatureColumn, tuple[str, ...]]]:
         """Neighbouring scalar columns with one step, which are converted together, and the first of each run."""
-        alike = groupby(self.sources, lambda each: each if each.length or each.categories else each.step)
+        alike = groupby(
+            self.sources,
+            lambda each: each if each.length or each.categories else (each.step, self.markers.get(each.column)),
+        )
         runs = (list(sources) for _, sources in alike)
         return [(run[0], tuple(source.column for source in run)) for run in runs]
 
@@ -114,21 +141,24 @@ class Recipe:
     @cached_property
     def for_new_rows(self) -> Recipe:
         """Without what only selects and weighs the training rows."""
-        return Recipe(self.sources, missing=self.missing, is_replay=True)
+        return Recipe(self.sources, missing=self.missing, is_replay=True, nodata=self.nodata)
 
     def to_json(self) -> dict[str, Any]:
+        """Of `nodata`, only what changes the rows. Without any, this is as in format 1, whose hashes must hold."""
+        nodata = [[pattern, list(map(repr, values))] for pattern, values in self.nodata if values]
         return {
             "sources": [dict(vars(source)) for source in self.sources],
             "conditions": [asdict(condition) for condition in self.conditions],
             "missing": self.missing,
             "weights": self.weights,
-        }
+        } | ({"nodata": nodata} if nodata else {})
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Recipe:
+    def from_json(cls, data: dict[str, Any], nodata: NoData) -> Recipe:
         return cls(
             tuple(FeatureColumn(**each | {"categories": tuple(each["categories"])}) for each in data["sources"]),
             tuple(Condition(**each | {"values": tuple(each["values"])}) for each in data["conditions"]),
             data["missing"],
             data["weights"],
+            nodata=nodata,
         )

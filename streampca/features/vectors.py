@@ -25,10 +25,28 @@ def lengths(array: pa.Array) -> NDArray[np.int64]:
     if types.is_spark_vector(array.type):
         tag, size, _, values = array.flatten()
         return np.where(_integers(tag) == SPARSE, _integers(size), lengths(values))
-    each, inner = 1, array.type.value_type
-    while pa.types.is_fixed_size_list(inner):
-        each, inner = each * inner.list_size, inner.value_type
-    return _integers(pc.list_value_length(array)) * each
+    array = _unwrapped(array)
+    sizes = _integers(pc.list_value_length(array))
+    if not types.is_list(inner := types.unwrapped(array.type.value_type)):
+        return sizes
+    if pa.types.is_fixed_size_list(inner) and not types.is_list(types.unwrapped(inner.value_type)):
+        return sizes * inner.list_size  # a null one stands for as many missing values
+    ends = np.concatenate([[0], np.cumsum(lengths(array.flatten()))])
+    return np.diff(ends[np.concatenate([[0], np.cumsum(sizes)])])
+
+
+def numbers(array: pa.Array) -> NDArray[Any]:
+    """All that it stores, in one dimension."""
+    array = _unwrapped(types.decoded(array))
+    if types.is_spark_vector(array.type):
+        return numbers(array.flatten()[-1])
+    return numbers(array.flatten()) if types.is_list(array.type) else types.to_numpy(array)
+
+
+def _unwrapped(array: pa.Array) -> pa.Array:
+    while types.unwrapped(array.type) != array.type:
+        (array,) = array.flatten()
+    return array
 
 
 def density(parts: Sequence[Part], recipe: Recipe) -> float:
@@ -63,12 +81,11 @@ def to_matrix(array: pa.Array, sizes: NDArray[np.int64], length: int) -> NDArray
         if ((_integers(tag) == SPARSE) & (sizes > 0)).any():
             return to_sparse(array, sizes, length, length).toarray()
         array = values
-    array = array.flatten()
-    rows = np.count_nonzero(sizes)
-    if types.is_list(array.type) and rows:  # a fixed inner dimension, any of whose rows may be null
+    array, rows = _unwrapped(_unwrapped(array).flatten()), np.count_nonzero(sizes)
+    if pa.types.is_fixed_size_list(array.type) and array.null_count and rows:  # each stands for its missing values
         present = to_matrix(array, lengths(array), int(length * rows // len(array)))
     else:
-        present = types.to_numpy(array)
+        present = numbers(array)
     present = present.reshape(rows, length)
     if rows == len(sizes):
         return present

@@ -67,7 +67,7 @@ def _fault(
     if found.request.full_refresh:
         return "--full-refresh reads every file"
     if first.is_from_memory:
-        is_read_alike = found.previous is not None and found.previous.recipe == found.columns.recipe
+        is_read_alike = found.previous is not None and found.previous.recipe.to_json() == found.columns.recipe.to_json()
     else:
         is_read_alike = all(reading(entry) == batch.reading for entry in entries)
     if not is_read_alike:

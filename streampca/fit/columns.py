@@ -1,11 +1,15 @@
 """The columns of a fit: chosen the first time, and pinned from then on."""
 
-from streampca.errors import SettingsError, some
-from streampca.features import choice
+import fnmatch
+from dataclasses import replace
+
+from streampca.errors import SettingsError, some, suggest
+from streampca.features import choice, roles, vector_types
 from streampca.features.catalog import Catalog
 from streampca.features.choice import Columns
 from streampca.features.matching import positional
 from streampca.features.recipe import FeatureColumn, Recipe
+from streampca.features.vector_types import VectorExample
 from streampca.fit.fit import Fit
 from streampca.fs.storage import Storage
 from streampca.ledger.changes import Changes
@@ -24,7 +28,8 @@ def columns_of_part(part: Part, source: Input, storage: Storage) -> Columns:
         return _chosen(Catalog([part], storage), source)
     if source.columns is not None or source.exclude or source.counts:
         raise SettingsError("X has no column names, so `columns`, `exclude` and `sample_weight` cannot name any.")
-    return Columns(positional(part.width, source.missing), has_names=False)
+    recipe = positional(part.width, source.missing)
+    return Columns(recipe if source.nodata is None else _with_nodata(recipe, source), has_names=False)
 
 
 def columns_of_files(
@@ -44,15 +49,13 @@ def columns_of_files(
     for name in sorted(untried):
         catalog.require(name, "filter")
 
-    notes = []
     if pinned:
-        columns = _since(
-            pinned, _chosen(catalog, source, pinned.recipe.sources, pinned if keeps_labels else None), source
-        )
+        chosen = _chosen(catalog, source, pinned.recipe.sources, pinned if keeps_labels else None)
+        columns, notes = _since(pinned, chosen, source), []
     else:
         columns = _chosen(catalog, source)
-        if source.columns is None and (texts := choice.numbers_as_text(catalog, columns.labels)):
-            notes.append(f"These columns hold numbers stored as text, so they are labels, not features: {some(texts)}.")
+        notes = _notes(catalog, columns, source)
+    _check_vectors(catalog, columns.recipe, previous if pinned else None, changes, opener)
     if twins := [f"{one!r} and {other!r}" for one, other in catalog.near_twins(columns.labels)]:
         notes.append(f"These labels differ only in case or spacing, and are copied apart: {some(twins)}.")
     return columns, notes
@@ -71,8 +74,55 @@ def _chosen(
     wishes = source.wishes
     features = features or choice.choose_sources(catalog, wishes)
     labels = labelled.labels if labelled else choice.choose_labels(catalog, features, wishes, source.keep)
-    left_out = choice.left_out(catalog, {*(each.column for each in features), *labels, *catalog.folder_keys()}, wishes)
-    return Columns(Recipe(features, source.conditions, source.missing, wishes.weights), labels, left_out)
+    left_out = choice.left_out(
+        catalog, {*(each.column for each in features), *labels, *choice.folder_keys(catalog, wishes, labels)}, wishes
+    )
+    return Columns(
+        _with_nodata(Recipe(features, source.conditions, source.missing, wishes.weights), source), labels, left_out
+    )
+
+
+def _with_nodata(recipe: Recipe, source: Input) -> Recipe:
+    names = recipe.feature_columns
+    for pattern, _ in (nodata := source.markers):
+        if pattern not in names and not fnmatch.filter(names, pattern):
+            raise SettingsError(f"`nodata` names {pattern!r}, which is no feature. {suggest(pattern, names)}")
+    return replace(recipe, nodata=nodata) if nodata else recipe
+
+
+def _notes(catalog: Catalog, columns: Columns, source: Input) -> list[str]:
+    """On a choice that may surprise."""
+    notes, features = [], columns.recipe.feature_columns
+    if source.columns is None and not any(feature.length for feature in columns.recipe.sources):
+        found = catalog.labels_among(columns.labels)
+        if clocks := [f"{name} ({role})" for name, role in found.items() if role in roles.BY_VALUES]:
+            notes.append(f"By their values, these are labels: {some(clocks)}. To fit one, name it under `columns`.")
+    if source.columns is None and (texts := choice.numbers_as_text(catalog, columns.labels)):
+        notes.append(f"These columns hold numbers stored as text, so they are labels, not features: {some(texts)}.")
+    if source.columns is None and source.keep and (both := [name for name in columns.labels if name in features]):
+        notes.append(
+            f"`keep` only copies, so these are still features: {some(both)}. To not fit one, `exclude` it too."
+        )
+    return notes
+
+
+def _check_vectors(catalog: Catalog, recipe: Recipe, previous: Fit | None, changes: Changes, opener: Opener) -> None:
+    """An earlier file is opened only if the new ones are of another size than the model's rows."""
+    earlier = [entry for entry in changes.ledger.counted if entry.batch and entry.rows]
+    for column in (feature.column for feature in recipe.sources if feature.length):
+        size = (
+            previous.model and vector_types.size_in(previous.model, previous.recipe, column)
+            if previous and earlier
+            else None
+        )
+        if not size and len(catalog.entries[column].types if column in catalog.entries else ()) < 2:
+            continue
+        examples = vector_types.examples_in(catalog, column)
+        if size and (odd := next((each for each in examples if vector_types.are_unlike(each.size, size)), None)):
+            readable = [entry.file for entry in earlier if entry.file in changes.readable][:1]
+            known = vector_types.examples_in(Catalog(opener.all(readable), opener.storage), column)
+            examples = [odd, *(known or [VectorExample(earlier[0].file.path, False, size)])]
+        vector_types.refuse_mixed(column, examples)
 
 
 def _since(before: Columns, now: Columns, source: Input) -> Columns:

@@ -4,8 +4,11 @@ from collections.abc import Iterable, Set
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from streampca.core.factors import Array
 from streampca.core.model.model import Model
+from streampca.core.precision import TOLERANCE
 from streampca.core.solve.solving import solve
 from streampca.core.summary.blocks import Block
 from streampca.core.summary.moments import Moments
@@ -13,7 +16,8 @@ from streampca.core.summary.summary import Summary, merge
 from streampca.engine.products import Operand, Products
 from streampca.engine.runner import Runner
 from streampca.engine.shape import MOST_PASSES
-from streampca.errors import ConvergenceError, TooFewRows, count, some
+from streampca.errors import ConvergenceError, DataError, TooFewRows, count, some
+from streampca.features import markers
 from streampca.features.reading import Advance, Observer, read_prepared
 from streampca.features.recipe import Recipe
 from streampca.fit.chunks import Chunk
@@ -42,6 +46,7 @@ def fit(found: Survey, plan: Plan, runner: Runner, ruled_out: Set[Method] = froz
         else:
             if solves and isinstance(outcome.total, Summary):
                 outcome.model = solved(outcome.total, outcome.pipeline)
+            check_values(outcome)
             if not (rough := too_rough(outcome, ruled_out)):
                 outcome.read, outcome.notes = read, notes
                 return outcome
@@ -57,6 +62,21 @@ def fit(found: Survey, plan: Plan, runner: Runner, ruled_out: Set[Method] = froz
 def solved(total: Summary, pipeline: Pipeline) -> Model:
     _require_rows(total, (options := pipeline.options).counts)
     return solve(total, options)
+
+
+def check_values(outcome: Fit) -> None:
+    """Refuses a model of markers for missing data, or of integers that float64 has blurred."""
+    if not (model := outcome.model) or not outcome.tally:
+        return
+    recipe = outcome.recipe
+    markers.refuse_in_fit(outcome.tally, outcome.rows, model, recipe)
+    rounded = (name for name in recipe.names if f"rounded:{name}" in outcome.tally)
+    for name, place in ((name, recipe.places[name]) for name in rounded):
+        if np.spacing(abs(model.mean[place])) > TOLERANCE * model.sdev[place]:
+            raise DataError(
+                f"Column {name!r} holds integers near {model.mean[place]:.3g} that differ too little for float64 to "
+                "tell them apart. Subtract a constant from it, or leave it out with `exclude`."
+            )
 
 
 def too_rough(outcome: Fit, ruled_out: Set[Method] = frozenset()) -> set[Method]:

@@ -106,7 +106,7 @@ def _shape(found: Survey, parts: Sequence[Part]) -> Shape:
     is_single = not part or part.is_single(recipe.feature_columns)
     if not part or len(parts) > 1:
         catalog = Catalog((each for each in parts if each.file), found.opener.storage)
-        catalog.check(recipe)
+        catalog.check(recipe, found.columns.labels)
         is_single = is_single and catalog.is_single(recipe)
     if part and not part.is_repeatable:  # if they are few and wide, a guess must not refuse them
         rows += part.example.rows - part.rows

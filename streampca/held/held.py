@@ -82,6 +82,7 @@ class HeldFit:
             return fit.model
         assert isinstance(fit.total, Summary)
         solved = replace(fit, model=fitting.solved(fit.total, fit.pipeline))
+        fitting.check_values(solved)
         if rough := fitting.too_rough(solved):
             with running() as runner:
                 found = survey(Request(fit.pipeline, "update"), solved, runner)
@@ -89,6 +90,14 @@ class HeldFit:
         self.latest = self._signed(solved)
         assert self.latest.model
         return self.latest.model
+
+    def with_whitening(self, whiten: bool) -> HeldFit:
+        """Of a fit that is solved."""
+        fit = self.fit
+        assert fit.model
+        pipeline = fit.pipeline.model_copy(update={"model": fit.pipeline.model.model_copy(update={"whiten": whiten})})
+        fit = replace(fit, pipeline=pipeline, model=replace(fit.model, whitened=whiten))
+        return replace(self, latest=fit, saved_to=frozenset())
 
     def added(self, request: Request, runner: Runner) -> HeldFit:
         """With the rows of an `update`, and its settings."""

@@ -42,8 +42,16 @@ def merged(ours: Fit, theirs: Fit, runner: Runner) -> Fit:
 def named(fit: Fit, features: tuple[FeatureColumn, ...]) -> Fit:
     """The same rows, with names for features that had only positions."""
     recipe = replace(fit.recipe, sources=features)
-    names = {f"missing:{old}": f"missing:{new}" for old, new in zip(fit.recipe.names, recipe.names, strict=True)}
-    tally, new = (Counter({names.get(key, key): n for key, n in each.items()}) for each in (fit.tally, fit.new))
+    names = dict(zip(fit.recipe.names, recipe.names, strict=True))
+
+    def renamed(tally: Counter[str]) -> Counter[str]:
+        """A key about a feature ends with its name, which has had no colon so far."""
+        parts = {key: key.rpartition(":") for key in tally}
+        return Counter(
+            {start + colon + names.get(name, name): tally[key] for key, (start, colon, name) in parts.items()}
+        )
+
+    tally, new = renamed(fit.tally), renamed(fit.new)
     fit = replace(fit, columns=replace(fit.columns, recipe=recipe, has_names=True), tally=tally, new=new)
     if not isinstance(fit.total, Summary):
         return fit

@@ -15,7 +15,8 @@ from streampca.errors import DataError
 from streampca.fs import paths
 from streampca.ledger import moves
 from streampca.ledger.entries import Entry, Ledger, Presence, Standing
-from streampca.sources.discovery.listing import Listing, locate
+from streampca.sources.discovery.listing import Listing
+from streampca.sources.discovery.tables import locate
 from streampca.sources.files import File
 from streampca.sources.formats import WHOLLY_SAMPLED, Opener
 from streampca.sources.part import Part
@@ -188,7 +189,7 @@ class _Search:
         found, renewed = Whereabouts(self.ledger, roots=roots), {}
         for entry, now in self.same.items():
             was = entry.file
-            if now != was or now.inode != was.inode or entry.presence is not Presence.PRESENT:
+            if now != was or now.inode != was.inode or entry.presence is not Presence.PRESENT or now.columns:
                 root = entry.root if now.path == was.path else roots.get(now, now.folder)
                 renewed[entry] = replace(entry, file=now, root=root, presence=Presence.PRESENT)
                 entry = renewed[entry]

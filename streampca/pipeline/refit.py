@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from streampca.core.model.diagnostics import with_varimax
 from streampca.engine.budget import afford
 from streampca.engine.runner import Runner
 from streampca.errors import DataError, count, some
@@ -155,9 +156,10 @@ def _execute(
     if previous and request.is_guarded:
         guards.enforce(guards.on_the_model(request.pipeline.refit, previous, fit.new, drift))
 
+    model = with_varimax(model) if request.pipeline.model.varimax else model
     fit = replace(fit, model=model, notes=[*found.notes, *fit.notes])
     with store.drafting(next_entry(head)) as folder:
-        unscored = fit.rows - scores.write(model, fit.pipeline, store, f"{folder}/scores", runner) if scores else None
+        unscored = fit.rows - scores.write(model, fit.pipeline, store, folder, runner) if scores else None
         draft = Draft(request.action, fit, file_counts(found.changes, len(fit.read)), drift, unscored)
         commit = publish(store, head, folder, draft, runner)
     return _with_findings(describe(Snapshot(store, commit.version), commit.store_bytes), found)

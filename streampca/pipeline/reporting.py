@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
@@ -49,6 +50,8 @@ def write_report(
     if found and (found.is_folder or (found.size and not output.lower().endswith((".html", ".htm")))):
         what = "a folder" if found.is_folder else "a file that the report would overwrite"
         raise SettingsError(f"{output} is {what}. Name an .html file, such as report.html.")
+    if (ending := PurePosixPath(output).suffix.lower()) not in ("", ".html", ".htm"):
+        raise SettingsError(f"The report is a web page, which {ending} does not stand for. Name an .html file.")
     findings = gather(snapshot, runner, color, label)
     page = render(findings, paths.name(snapshot.store.path)).encode(errors="replace")
     with explained(StoreError, f"write {output}"), system.writing(output) as file:

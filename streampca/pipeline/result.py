@@ -18,7 +18,7 @@ from streampca.store.store import Snapshot
 Status = Literal["published", "unchanged", "planned"]
 
 STRONGEST = 5
-DOMINANT_SHARE = 0.9
+DOMINANT_SHARES = (0.9, 0.99, 0.999)  # of the variance, that one, two or three features hold
 NO_FILES = {"added": 0, "changed": 0, "removed": 0, "moved": 0, "read": 0}
 
 
@@ -107,12 +107,18 @@ def strongest_loadings(axis: Array, names: Sequence[str], most: int) -> dict[str
 
 def _model_notes(model: Model, names: list[str], constant: list[str], method: str) -> list[str]:
     notes = [f"Constant features: {some(constant)}."] if constant else []
-    variances = model.sdev**2
-    if len(names) > 1 and (model.scales == 1).all() and variances.max() > DOMINANT_SHARE * variances.sum():
-        notes.append(
-            f"{names[variances.argmax()]} alone holds {variances.max() / variances.sum():.1%} of the variance. "
-            "If the features have different units, use `scale: true` (--scale)."
-        )
+    if len(names) > 1 and (model.scales == 1).all() and model.sdev.any():
+        order = np.argsort(-model.sdev, kind="stable")[: len(DOMINANT_SHARES)]
+        shares = np.cumsum(model.sdev[order] ** 2) / (model.sdev**2).sum()
+        varying = np.count_nonzero(model.sdev)
+        enough = (n for n, share in enumerate(shares, 1) if share > DOMINANT_SHARES[n - 1] and (n == 1 or n < varying))
+        if number := next(enough, 0):
+            which = " and ".join(names[place] for place in order[:number])
+            notes.append(
+                f"{which} alone hold{'s' * (number == 1)} {shares[number - 1]:.1%} of the variance. If the features "
+                "have different units, use `scale: true` (--scale). "
+                "If that is no measurement, use `exclude` (--exclude)."
+            )
     if method == "gram" and not model.is_exact:
         notes.append("`method: gram` may have lost accuracy in the smallest retained components; `auto` would not.")
     return notes

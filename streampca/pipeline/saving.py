@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from streampca.core.grouping import runs
+from streampca.core.model.diagnostics import with_varimax
 from streampca.core.summary.summary import Summary
 from streampca.engine.runner import Runner
 from streampca.errors import GuardError, StoreError
@@ -29,6 +30,8 @@ def save(store: Store, held: HeldFit, fit: Fit, accept: bool, runner: Runner) ->
     """`fit` is the held one, solved. Returns the version's number."""
     places = {"input.path": fit.pipeline.input.path or f"{store.path}/{FROM_MEMORY}", "output.path": store.path}
     fit = replace(fit, pipeline=load_pipeline(fit.pipeline.model_dump(mode="json"), places), notes=())
+    if fit.model and fit.pipeline.model.varimax:
+        fit.model = with_varimax(fit.model)
 
     def attempt(head: Commit | None) -> Commit:
         previous = Fit.of(store.open(head=head)) if head else None

@@ -36,22 +36,24 @@ class ScorePlan:
         by_input = [*listed, [*waiting.values()]] if found.request.action == "run" else [[*waiting.values()], *listed]
         files = [file for each in by_input for file in each]
         catalog = Catalog(parts := found.opener.all(files), found.opener.storage)
-        catalog.check(recipe)
-        layout = Layout.of(catalog, recipe, found.columns.labels)
+        catalog.check(recipe, found.columns.labels)
+        layout = Layout.of(catalog, recipe, found.columns.labels, found.request.pipeline.input.wishes)
         return cls(recipe, layout, dict(zip(files, parts, strict=True)), stems(by_input))
 
     def demand(self, components: int) -> Demand:
         parts = list(self.parts.values())
         return mapping_demand(parts, self.recipe, len(parts), self.layout.labels.names, components)
 
-    def write(self, model: Model, pipeline: Pipeline, store: Store, folder: str, runner: Runner) -> int:
-        """Returns the number of rows scored."""
+    def write(self, model: Model, pipeline: Pipeline, store: Store, version: str, runner: Runner) -> int:
+        """Returns the rows scored. Names differ between versions, so that no scan of `latest` can mix two."""
+        folder, tag = f"{version}/scores", f"v{version.rpartition('-')[2][:8]}"
         confidence = pipeline.output.outliers.confidence if pipeline.output.outliers else None
         scorer = Scorer.of(model, self.recipe, pipeline.output.layout, pipeline.model.varimax, confidence)
         scoring = Scoring(scorer, self.recipe, self.layout, every_row=False)
         targets = [
             ScoreFile(
-                piece, f"{store.path}/{folder}/{self.layout.folder(file)}{self.stems[file.real]}.{index:03d}.parquet"
+                piece,
+                f"{store.path}/{folder}/{self.layout.folder(file)}{self.stems[file.real]}.{tag}.{index:03d}.parquet",
             )
             for file, part in self.parts.items()
             for index, piece in enumerate(chunks.for_scoring(part, self.recipe.width))

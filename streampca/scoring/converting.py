@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from streampca.engine import chunks
 from streampca.engine.runner import Runner
-from streampca.errors import DataError, StoreError, count, some
-from streampca.features import choice
+from streampca.errors import StoreError, count, some
+from streampca.features import choice, markers, vector_types
 from streampca.features.catalog import Catalog
 from streampca.features.recipe import Recipe
 from streampca.features.tally import tally_notes
@@ -66,7 +66,11 @@ def convert(
     inputs, output = [paths.absolute(path) for path in inputs], paths.absolute(output)
     if paths.is_within(output, snapshot.store.path):
         raise StoreError(f"The output {output} is inside the store. Name a folder of its own.")
-    folder, opener = ScoreFolder.read(output, storage), Opener(storage)
+    folder, opener = ScoreFolder.read(output, storage, snapshot.store.key), Opener(storage)
+    is_scoring = isinstance(conversion.converter, Scorer)
+    if any(each.has_scores != is_scoring for each in folder.outputs):
+        other = "reconstruct" if is_scoring else "transform"
+        raise StoreError(f"{output} holds the output of `{other}`, which this would destroy. Name another folder.")
     known = {each.origin.source.real: each.origin.source.format for each in folder.outputs}
     listing = list_inputs(inputs, storage, known, output, conversion.format, is_strict=False)
     origins = find_origins(folder, listing, recipe, opener)
@@ -79,8 +83,14 @@ def convert(
         unlike = {(id(each.schema), each.origin.keys): each for each in backlog.kept}.values()
         if all(_layout_of(each, conversion) == layout for each in unlike):
             break
-    catalog.check(recipe)
-    _refuse_unrelated(catalog, recipe)
+    catalog.check(recipe, snapshot.state.columns.labels)
+    if is_scoring:
+        vector_types.refuse_quantised(catalog, snapshot.model, recipe)
+    elif unnamed := [file.path for file in backlog.files if file not in origins.found.roots]:
+        raise StoreError(
+            f"{output} holds rows of {some(unnamed, 3)}, which were not reconstructed with version "
+            f"{snapshot.version.number} and would come out wrong if they were. Name another folder."
+        )
 
     scoring = Scoring(conversion.converter, recipe, layout, every_row=True)
     is_unchanged = not parts and folder.holds_just(backlog.kept)
@@ -94,6 +104,8 @@ def convert(
             for each, entry in backlog.moved.items():
                 _record_move(each, entry, copies, folder, layout, opener)
             tally = sum(finished.values(), passes.score(scoring, pending, runner))
+            if is_scoring:
+                markers.refuse_in_new_rows(snapshot.model, recipe, tally)
 
     changed = sum(file.real in backlog.stems for file in backlog.files)
     files = {"added": len(parts) - changed, "changed": changed, "removed": len(backlog.removed)}
@@ -104,7 +116,7 @@ def convert(
     }
     left_out = choice.left_out(catalog, {*recipe.columns, *layout.labels.names, *layout.keys}, conversion.wishes)
     twins = {file.path: f"it is the same file as {entry.file.path}" for file, entry in origins.found.duplicates.items()}
-    notes = tally_notes(tally, recipe) if isinstance(conversion.converter, Scorer) else []
+    notes = tally_notes(tally, recipe) if is_scoring else []
     if parts and any(each.origin.scoring != identity for each in folder.outputs):
         notes.append("The folder held the output of another version or of other options, so no file of it is kept.")
     if taken_over := sum(each["written"] for each in finished.values()):
@@ -123,24 +135,15 @@ def convert(
     )
 
 
-def _refuse_unrelated(catalog: Catalog, recipe: Recipe) -> None:
-    """Filled with means, data that has none of the features would score as perfectly ordinary."""
-    features = [source.column for source in recipe.sources]
-    example = next((part for part in catalog.parts if part.rows), None)
-    if example and recipe.missing == "mean" and catalog.entries.keys().isdisjoint(features):
-        raise DataError(
-            f"{example.name} has none of the features ({some(features, 3)}), so `missing: mean` would make up "
-            "all of its values. Check that this is the right data for this model."
-        )
-
-
 def _layout(conversion: Conversion, catalog: Catalog, kept: list[ScoredFile]) -> Layout:
     """A folder that has scores keeps its columns, widened if the new files need it."""
     recipe = conversion.recipe
     if kept:
         before = _layout_of(kept[0], conversion)
-        return before.widened(Layout.of(catalog, recipe, before.labels.names)) if catalog.parts else before
-    return Layout.of(catalog, recipe, conversion.labels(catalog) if catalog.parts else [])
+        if not catalog.parts:
+            return before
+        return before.widened(Layout.of(catalog, recipe, before.labels.names, conversion.wishes, before.keys))
+    return Layout.of(catalog, recipe, conversion.labels(catalog) if catalog.parts else [], conversion.wishes)
 
 
 def _layout_of(output: ScoredFile, conversion: Conversion) -> Layout:
@@ -170,7 +173,7 @@ def _targets(
         part, root = opener.one(file), origins.found.roots.get(file, file.folder)
         pieces, tag = chunks.for_scoring(part, scoring.recipe.width), digest([file.fingerprint, shared])[:12]
         origin = Origin(file, identity, layout.keys, len(pieces), folder.path, root, part.digest, part.sample, features)
-        start, metadata = f"{folder.path}/{layout.folder(file)}{names[file.real]}.{tag}", origin.to_metadata()
+        start, metadata = f"{folder.path}/{layout.folder(file)}{names[file.real]}.{tag}", origin.to_metadata(folder.key)
         for index, piece in enumerate(pieces):
             hidden = folder.hidden_path([metadata, columns, piece.sections.start, piece.sections.stop])
             targets[f"{start}.{index:03d}.parquet"] = ScoreFile(piece, hidden, metadata)
@@ -185,4 +188,4 @@ def _record_move(
     origin = replace(output.origin, source=entry.file, home=folder.path, root=entry.root)
     origin = replace(origin, digest=part.digest, sample=part.sample)
     for file in output.files:
-        copy_scores(file, hidden[file.path], layout.labels.names, origin.to_metadata(), folder.storage)
+        copy_scores(file, hidden[file.path], layout.labels.names, origin.to_metadata(folder.key), folder.storage)

@@ -19,6 +19,7 @@ from streampca.core.model.projecting import within_range
 from streampca.engine.memory_estimate import WRITE_BUFFER
 from streampca.errors import DataError, StoreError
 from streampca.features.catalog import Catalog
+from streampca.features.choice import Wishes, folder_keys
 from streampca.features.labels import common_type, label_type, labels_of
 from streampca.features.prepare import Prepared
 from streampca.features.reading import Advance, read_prepared
@@ -45,8 +46,11 @@ class Layout:
     is_single: bool
 
     @classmethod
-    def of(cls, catalog: Catalog, recipe: Recipe, labels: Sequence[str]) -> Layout:
-        keys = catalog.folder_keys()
+    def of(
+        cls, catalog: Catalog, recipe: Recipe, labels: Sequence[str], wishes: Wishes, keys: Sequence[str] = ()
+    ) -> Layout:
+        """`keys` are those that the folder has already."""
+        keys = folder_keys(catalog, wishes, [*labels, *keys])
         found = {name: catalog.entries.get(name) for name in labels if name not in keys}
         fields = [(name, label_type(entry) if entry else pa.null()) for name, entry in found.items()]
         return cls(pa.schema(fields), tuple(keys), catalog.is_single(recipe))

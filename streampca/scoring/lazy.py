@@ -14,6 +14,7 @@ from streampca.engine.collections import DaskArray, DaskFrame
 from streampca.engine.memory_estimate import mapping_demand
 from streampca.engine.runner import Runner, default_memory
 from streampca.features.catalog import Catalog
+from streampca.features.choice import Wishes
 from streampca.features.labels import labels_of
 from streampca.features.reading import read_prepared
 from streampca.fs.storage import Storage
@@ -39,11 +40,13 @@ def map_collection(rowwise: Rowwise, part: Part) -> Any:
     return frame[rowwise.names[0]] if rowwise.container == "vector" else frame
 
 
-def map_files(rowwise: Rowwise, parts: Sequence[Part], catalog: Catalog, labels: Sequence[str], runner: Runner) -> Any:
+def map_files(
+    rowwise: Rowwise, parts: Sequence[Part], catalog: Catalog, labels: Sequence[str], wishes: Wishes, runner: Runner
+) -> Any:
     """A Dask dataframe of the labels and the new columns. Its index numbers the rows."""
     recipe = rowwise.recipe
-    catalog.check(recipe)
-    layout = Layout.of(catalog, recipe, labels)
+    catalog.check(recipe, labels)
+    layout = Layout.of(catalog, recipe, labels, wishes)
     layout.refuse_clashes(rowwise.names)
     schema = pa.schema([*layout.labels, *((key, pa.string()) for key in layout.keys)])
     pieces = [piece for part in parts for piece in chunks.for_scoring(part, recipe.width) if piece.rows]

@@ -10,7 +10,7 @@ from streampca.hashing import digest
 from streampca.ledger import moves
 from streampca.ledger.entries import Entry, Ledger
 from streampca.ledger.identity import Whereabouts, find_files, openable
-from streampca.scoring.score_folder import ScoredFile, ScoreFolder
+from streampca.scoring.score_folder import ScoredFile, ScoreFolder, mark_of
 from streampca.sources.discovery.listing import Listing
 from streampca.sources.files import File
 from streampca.sources.formats import Opener
@@ -29,7 +29,10 @@ def features_of(recipe: Recipe) -> str:
 
 def find_origins(folder: ScoreFolder, listing: Listing, recipe: Recipe, opener: Opener) -> Origins:
     by_source: dict[object, list[ScoredFile]] = defaultdict(list)
+    marked = {mark_of(file): file for file in listing.files} if any(o.origin.is_sealed for o in folder.outputs) else {}
     for output in folder.outputs:
+        if output.origin.is_sealed and (file := marked.get(output.origin.source.stamp)):
+            output.origin = replace(output.origin, source=file)
         by_source[output.origin.source.fingerprint].append(output)
     features, groups = features_of(recipe), list(by_source.values())
     entries = _with_digests([_entry(outputs[0], features) for outputs in groups], listing, opener)

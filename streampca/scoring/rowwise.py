@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 lazy import pandas as pd
 lazy import polars as pl
 
+from streampca.core.model.model import Model
 from streampca.core.model.projecting import within_range
 from streampca.engine import chunks
 from streampca.engine.memory_estimate import mapping_demand, row_values
 from streampca.engine.runner import Pass, Runner
 from streampca.engine.shape import block_rows
+from streampca.features import markers
 from streampca.features.prepare import Prepared
 from streampca.features.reading import Advance, read_prepared, unmetered
 from streampca.features.recipe import Recipe
@@ -31,9 +33,12 @@ class Rowwise(NamedTuple):
     function: Callable[[Any, bool, bool], NDArray[Any]]
     names: Sequence[str]
     container: str = "default"  # or pandas, or polars; or `vector`, for the one column by itself
+    model: Model | None = None  # whose features the rows are, if they are any
 
     def apply(self, prepared: Prepared, out: NDArray[Any]) -> None:
         """A row that was dropped gets NaN."""
+        if self.model and prepared.block.tally:
+            markers.refuse_in_new_rows(self.model, self.recipe, prepared.block.tally)
         with within_range(prepared.rows.part.name):
             made = self.function(prepared.block.values, prepared.has_gaps, out.dtype == np.float32)
             if prepared.kept is None:

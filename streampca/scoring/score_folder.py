@@ -7,7 +7,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,11 +18,13 @@ from streampca.fs.disk import flush_folders, is_temporary
 from streampca.fs.storage import Storage
 from streampca.fs.system import Stat, explained, for_each
 from streampca.hashing import digest
+from streampca.scoring.converters import MODEL_KEY
 from streampca.scoring.files import TALLY_KEY, WITNESS_KEY
+from streampca.scoring.seal import sealed, unsealed
 from streampca.sources.discovery.listing import SCORE_NAME
 from streampca.sources.files import File
 from streampca.sources.parquet.footers import read_metadata
-from streampca.store.claim import refuse_file
+from streampca.store.claim import refuse_file, refuse_nesting
 
 SUCCESS = "_SUCCESS"
 KEY = "streampca.scores"
@@ -40,9 +42,30 @@ class Origin:
     digest: str = ""
     sample: str = ""
     features: str = ""  # a hash of those that its witnesses were taken of
+    is_sealed: bool = False  # by another store. `source` is then a stand-in, whose stamp is the `mark_of` the file
 
-    def to_metadata(self) -> dict[str, str]:
-        return {KEY: json.dumps(asdict(self))}
+    def to_metadata(self, key: bytes) -> dict[str, str]:
+        """Paths and partitions are sealed with the store's key."""
+        file = asdict(replace(self.source, columns=()))
+        place = sealed(json.dumps({"source": file, "home": self.home, "root": self.root}), key)
+        shown = {name: getattr(self, name) for name in ("scoring", "keys", "pieces", "digest", "sample", "features")}
+        return {KEY: json.dumps(shown | {"place": place, "size": self.source.size, "mark": mark_of(self.source)})}
+
+    @classmethod
+    def from_metadata(cls, text: bytes, key: bytes, output: str) -> Origin:
+        values = json.loads(text)
+        if "place" in values:  # format 1 has it in the open
+            place, size, mark = unsealed(values.pop("place"), key), values.pop("size"), values.pop("mark")
+            name = f"the input of {output}"
+            values |= (
+                json.loads(place) if place else {"source": asdict(File(name, name, size, mark, "")), "is_sealed": True}
+            )
+        return cls(**values | {"source": File(**values["source"] | {"columns": ()}), "keys": tuple(values["keys"])})
+
+
+def mark_of(file: File) -> str:
+    """Tells the same file again, and nothing else of it."""
+    return digest(file.fingerprint)
 
 
 @dataclass(eq=False)
@@ -55,6 +78,7 @@ class ScoredFile:
     files: list[Stat]
     rows: int
     witnesses: bytes
+    has_scores: bool  # and not rows that were reconstructed from scores
 
     @property
     def paths(self) -> list[str]:
@@ -72,14 +96,17 @@ class ScoreFolder:
     outputs: list[ScoredFile]
     leftovers: dict[str, Stat]  # the hidden files of a run that was cut short, by path
     is_complete: bool
+    key: bytes = field(repr=False)  # of the store
 
     @classmethod
-    def read(cls, path: str, storage: Storage) -> ScoreFolder:
+    def read(cls, path: str, storage: Storage, key: bytes) -> ScoreFolder:
         with explained(StoreError, f"list {path}"):
             refuse_file(storage.at(path), path)
             files, others = _list(path, storage)
+            if not files:
+                refuse_nesting(storage.at(path), path)
         schemas: dict[bytes, pa.Schema] = {}
-        described = for_each(lambda entry: _describe(entry, storage, schemas), files, lambda entry: entry.path)
+        described = for_each(lambda entry: _describe(entry, storage, key, schemas), files, lambda entry: entry.path)
         if foreign := [entry.path[len(path) + 1 :] for entry, each in zip(files, described, strict=True) if not each]:
             raise StoreError(
                 f"The output folder {path} holds files that `transform` did not write, or that are damaged: "
@@ -92,7 +119,7 @@ class ScoreFolder:
                 first.rows, first.witnesses = first.rows + each.rows, first.witnesses + each.witnesses
         leftovers = {entry.path: entry for entry in others if is_temporary(entry.path)}
         is_complete = any(entry.path == f"{path}/{SUCCESS}" for entry in others)
-        return cls(path, storage, list(outputs.values()), leftovers, is_complete)
+        return cls(path, storage, list(outputs.values()), leftovers, is_complete, key)
 
     def holds_just(self, kept: list[ScoredFile]) -> bool:
         return self.is_complete and not self.leftovers and len(kept) == len(self.outputs)
@@ -173,17 +200,18 @@ def _tally(entry: Stat, storage: Storage) -> Counter[str] | None:
         return None
 
 
-def _describe(entry: Stat, storage: Storage, schemas: dict[bytes, pa.Schema]) -> ScoredFile | None:
+def _describe(entry: Stat, storage: Storage, key: bytes, schemas: dict[bytes, pa.Schema]) -> ScoredFile | None:
     """Outputs with equal schemas share one of `schemas`."""
     if not (name := SCORE_NAME.fullmatch(paths.name(entry.path))):
         return None
     try:
         footer = _footer(entry, storage)
         schema = footer.schema.to_arrow_schema().remove_metadata()
-        values = json.loads(footer.metadata[KEY.encode()])
+        origin = Origin.from_metadata(footer.metadata[KEY.encode()], key, entry.path.rsplit(".", 2)[0])
         witnesses = bytes.fromhex(footer.metadata.get(WITNESS_KEY.encode(), b"").decode())
     except _DAMAGE:
         return None
-    origin = Origin(**values | {"source": File(**values["source"]), "keys": tuple(values["keys"])})
     schema = schemas.setdefault(schema.serialize().to_pybytes(), schema)
-    return ScoredFile(origin, name[1], schema, [entry], footer.num_rows, witnesses)
+    return ScoredFile(
+        origin, name[1], schema, [entry], footer.num_rows, witnesses, MODEL_KEY.encode() in footer.metadata
+    )

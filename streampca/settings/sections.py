@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from streampca.core.model.model import Options
 from streampca.features.choice import Wishes
 from streampca.features.filters import Condition
-from streampca.settings.values import ComponentChoice, Conditions, Duration, Name, Names, Share, Switch
+from streampca.features.recipe import NoData
+from streampca.settings.values import ComponentChoice, Conditions, Duration, Markers, Name, Names, Share, Switch
 
 Rewrites = Literal["stop", "replace", "add"]
 
@@ -32,6 +33,7 @@ class Input(Section):
     exclude: Names = Field([], description="Columns that are not features and, unless in `keep`, not copied.")
     keep: Names | None = Field(None, description="Columns copied beside the scores; by default the labels.")
     filter: Conditions = Field([], description="[column, operator, value] conditions that must all hold.")
+    nodata: Markers | None = Field(None, description="Values that mean missing: a list, or one for each pattern.")
     missing: Literal["error", "drop", "mean"] = Field("error", description="What to do with null and NaN.")
     log: Names = Field([], description="Features to replace with their logarithm.")
     log1p: Names = Field([], description="Features to replace with log(1 + x).")
@@ -43,6 +45,13 @@ class Input(Section):
     @property
     def wishes(self) -> Wishes:
         return Wishes(self.columns, self.exclude, self.log, self.log1p, self.one_hot, self.weights or self.counts)
+
+    @property
+    def markers(self) -> NoData:
+        if self.nodata is None:
+            return ()
+        by_pattern = self.nodata if isinstance(self.nodata, dict) else {"*": self.nodata}
+        return tuple((pattern, tuple(map(float, values))) for pattern, values in by_pattern.items())
 
     @property
     def conditions(self) -> tuple[Condition, ...]:

@@ -1,6 +1,7 @@
 """The kinds of value that settings take, in the spellings that people use."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, cast
 
 from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
@@ -91,6 +92,22 @@ def _condition(given: Any) -> _Condition:
     return column, operator, values
 
 
+def markers(value: Any) -> list[str] | dict[str, list[str]]:
+    """They stay text, since JSON has no infinity."""
+    if isinstance(value, Mapping):
+        return {str(pattern): _numbers(each) for pattern, each in value.items()}
+    return _numbers(value)
+
+
+def _numbers(value: Any) -> list[str]:
+    try:
+        return [repr(float(each.lower().replace(".inf", "inf").replace("−", "-"))) for each in _list(value)]
+    except ValueError, AttributeError:
+        raise ValueError(
+            "should be numbers such as [-9999, .inf], or such a list for each pattern of columns"
+        ) from None
+
+
 def _switch(value: Any) -> Any:
     switched: dict[str, Any] = {"true": {}, "yes": {}, "on": {}, "false": None, "no": None, "off": None}
     return switched.get(str(value).lower(), value)
@@ -112,6 +129,10 @@ Conditions = Annotated[
     list[_Condition],
     BeforeValidator(_conditions),
     _schema({"type": "array", "items": _TRIPLE}, _TRIPLE),
+]
+_NUMBERS = {"type": ["array", "number", "string"], "items": {"type": ["number", "string"]}}
+Markers = Annotated[
+    Any, PlainValidator(markers), _schema(_NUMBERS, {"type": "object", "additionalProperties": _NUMBERS})
 ]
 ComponentChoice = Annotated[
     Any,

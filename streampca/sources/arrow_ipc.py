@@ -16,7 +16,7 @@ from streampca.fs.storage import Storage
 from streampca.sources import types
 from streampca.sources.files import File, check_unchanged, reading
 from streampca.sources.part import SECTION_SLACK, Part, Piece, Query, ReadCost, Reading, Rows
-from streampca.sources.schema import Schema, pandas_index
+from streampca.sources.schema import Schema, categories_in, declared_in
 
 MAGIC, STREAM_MAGIC, END_OF_STREAM = b"ARROW1", b"\xff\xff\xff\xff", b"\xff\xff\xff\xff\0\0\0\0"
 DIGEST_BYTES = 4096  # from the end: it has no statistics, so some of the values must tell files apart
@@ -53,9 +53,9 @@ class ArrowFile(Part):
         with self._opened(storage, cheapest, is_mapped=True) as reader:
             lengths = tuple(len(batch) for batch in self._batches(reader))
         self.sections, self.longest = (sum(lengths),) if is_stream else lengths, max(lengths, default=0)
-        index, counter, self.counter = pandas_index(arrow, self.rows)
-        key = Schema, arrow.remove_metadata().serialize().to_pybytes(), index, counter
-        self.schema = shared.setdefault(key, Schema(arrow.remove_metadata(), index, counter))
+        declared, self.counter = declared_in(arrow, self.rows, categories_in(arrow))
+        key = Schema, arrow.remove_metadata().serialize().to_pybytes(), declared
+        self.schema = shared.setdefault(key, Schema(arrow.remove_metadata(), declared))
 
     def row_bytes(self) -> int:
         return self._row_bytes

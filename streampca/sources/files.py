@@ -26,6 +26,7 @@ class File:
     format: str = field(default="parquet", compare=False)
     inode: int = field(default=0, compare=False)
     modified: float = field(default=0.0, compare=False)
+    columns: tuple[str, ...] = field(default=(), compare=False)  # of its table, if any; it may hold hidden ones too
 
     @classmethod
     def at(cls, stat: Stat, format: str = "parquet") -> File:

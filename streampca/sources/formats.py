@@ -9,7 +9,7 @@ import pyarrow as pa
 from streampca.fs import paths
 from streampca.fs.storage import Storage
 from streampca.fs.system import for_each
-from streampca.sources import arrow_ipc
+from streampca.sources import arrow_ipc, lakes
 from streampca.sources.files import File, reading
 from streampca.sources.parquet import part as parquet
 from streampca.sources.part import Part
@@ -71,6 +71,11 @@ class Opener:
             tail = self.storage.at(file.path).read(file.path, start)
             part = FORMATS[file.format].open(file, tail, self.storage, self._schemas)
             part.sample = sample_of(file, tail)
+        lakes.refuse_deletions(part)
+        if file.columns:
+            if (key := (part.schema, file.columns)) not in self._schemas:
+                self._schemas[key] = part.schema.with_only(file.columns)
+            part.schema = self._schemas[key]
         return part
 
 

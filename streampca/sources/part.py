@@ -116,6 +116,19 @@ class Part(ABC):
         """A part with the same columns, whose first values may be looked at to choose among them."""
         return self
 
+    @property
+    def first_rows(self) -> Part:
+        """A part that starts with the same values, and whose reading uses nothing up."""
+        return self
+
+    def may_reach(self, columns: Sequence[str], least: float, storage: Storage) -> Sequence[str]:
+        """Those of these numeric columns whose first values are worth a look for any as large as `least`."""
+        return columns
+
+    def may_round(self, columns: tuple[str, ...]) -> bool:
+        """Whether any of these is of a type that holds integers which float64 does not."""
+        return self.schema.may_round(columns)
+
     def whole(self) -> Piece:
         return Piece(self, range(len(self.sections)), range(self.rows))
 
@@ -166,7 +179,7 @@ class Rows:
         part = self.part
         if name in (keys := part.keys):
             return pa.repeat(columnar.scalar(keys[name]), len(self))
-        if name == part.schema.counter and (counter := part.counter):
+        if name == part.schema.declared.counter and (counter := part.counter):
             return columnar.from_numpy(counter[0] + counter[1] * np.arange(self.numbers.start, self.numbers.stop))
         if not (column := part.schema.columns.get(name)):
             return pa.nulls(len(self))

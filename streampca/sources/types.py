@@ -54,7 +54,7 @@ def kind_of(type: pa.DataType) -> Kind:
         return Kind.TIME
     if is_.is_null(type) or (is_list(type) and is_.is_null(type.value_type)):
         return Kind.NULL
-    if is_spark_vector(type) or (is_list(type) and kind_of(element_type(type)) is Kind.NUMBER):
+    if is_spark_vector(type) or (is_list(unwrapped(type)) and kind_of(element_type(type)) is Kind.NUMBER):
         return Kind.VECTOR
     return Kind.STRUCT if is_struct else Kind.OTHER
 
@@ -65,19 +65,28 @@ def is_list(type: pa.DataType) -> bool:
     )
 
 
+def unwrapped(type: pa.DataType) -> pa.DataType:
+    """Without the records of one field, `list` or `element`, in which BigQuery and others spell out Parquet's lists."""
+    while is_.is_struct(type) and type.num_fields == 1 and type.field(0).name in ("list", "element", "item", "array"):
+        type = type.field(0).type
+    return type
+
+
+def is_binary(type: pa.DataType) -> bool:
+    return bool(is_.is_binary(type) or is_.is_large_binary(type) or is_.is_binary_view(type))
+
+
 def is_spark_vector(type: pa.DataType) -> bool:
     return is_.is_struct(type) and [field.name for field in type] == ["type", "size", "indices", "values"]
 
 
 def element_type(type: pa.DataType) -> pa.DataType:
-    """The type of a vector's numbers, through any fixed inner dimensions; a scalar's own type."""
+    """The type of a vector's numbers, through any inner dimensions; a scalar's own type."""
     type = plain(type)
     if is_spark_vector(type):
         type = type.field("values").type
-    if is_list(type):
-        type = type.value_type
-    while is_.is_fixed_size_list(type):
-        type = type.value_type
+    while is_list(unwrapped(type)):
+        type = unwrapped(unwrapped(type).value_type)
     return plain(type)
 
 

@@ -40,6 +40,8 @@ def encode_state(state: State) -> bytes:
 
 
 def state_of(document: dict[str, Any]) -> State:
-    columns = Columns(Recipe.from_json(document["recipe"]), document["labels"], document["left_out"])
     pipeline = Pipeline.model_validate(document["settings"])
+    columns = Columns(
+        Recipe.from_json(document["recipe"], pipeline.input.markers), document["labels"], document["left_out"]
+    )
     return State(pipeline, columns, Counter(document["tally"]), document["rows_unscored"], document["notes"])

@@ -46,6 +46,11 @@ class Store:
     def log(self) -> Log:
         return Log(self.system, f"{self.path}/log")
 
+    @cached_property
+    def key(self) -> bytes:
+        """A random value that the store keeps for life, and that its copies share."""
+        return self.log.read(1).id.encode()
+
     def head(self) -> Commit:
         if (head := self.log.head()) is None:
             remedy = "Make one with `streampca fit` or `streampca run`."

@@ -1,5 +1,7 @@
 """Aids to interpreting components: correlations with the features, contributions, and the varimax rotation."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from streampca.core.factors import Array
@@ -30,6 +32,8 @@ def varimax(model: Model) -> tuple[Array, Array]:
     to whitened scores. Rotated components are ordered by the variance that they explain, and the largest loading of
     each is positive.
     """
+    if model.rotation is not None:
+        return _scaled_loadings(model) @ model.rotation, model.rotation
     loadings, rotation = _scaled_loadings(model), np.eye(model.components)
     rank = np.count_nonzero(model.variances[: model.components])
     lengths = np.linalg.norm(loadings, axis=1)
@@ -39,6 +43,11 @@ def varimax(model: Model) -> tuple[Array, Array]:
     rotated = loadings @ rotation
     signs = np.where((oriented(rotated) * rotated).sum(axis=0) < 0, -1, 1)
     return rotated * signs, rotation * signs
+
+
+def with_varimax(model: Model) -> Model:
+    """Its signs must be final."""
+    return replace(model, rotation=varimax(model)[1])
 
 
 def _scaled_loadings(model: Model) -> Array:

@@ -44,7 +44,7 @@ def follow(old: Model, old_features: Sequence[str], new: Model, features: Sequen
     change = coordinates * np.concatenate([-old_variances, variances]) @ coordinates.T
     distance = float(np.hypot.reduce(change, axis=None) / (np.hypot.reduce(old_variances) or 1))
     angle = _largest_angle(before[:, old_variances > 0], after[:, variances > 0])
-    return replace(new, axes=new.axes * signs + 0.0), Drift(distance, angle, swaps)
+    return replace(new, axes=new.axes * signs + 0.0, rotation=None), Drift(distance, angle, swaps)
 
 
 def _match(similarity: Array) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

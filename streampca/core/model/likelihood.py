@@ -36,9 +36,7 @@ class Gaussian:
     def of(cls, model: Model, noise: float) -> Gaussian:
         variances = model.variances[: model.components]
         axes, variances = model.axes[:, variances > 0], variances[variances > 0]
-        # With `whiten`, scikit-learn multiplies the excess over the noise by the variance once more.
-        excess = np.maximum(variances - noise, 0) * (variances if model.whitened else 1)
-        return cls(model, axes, excess + noise, noise)
+        return cls(model, axes, np.maximum(variances, noise), noise)
 
     def covariance(self) -> Array:
         return self._matrix(self.variances, self.noise) * np.outer(self.model.scales, self.model.scales)

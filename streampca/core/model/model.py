@@ -46,6 +46,7 @@ class Model:
     tail: Array  # `discarded`, where only the retained variances were computed; its last two are estimates
     passes: int = 0  # the number of Krylov products with the rows
     misfit: float = 0.0  # the largest relative residual ‖Cv − λv‖ / λ that they left
+    rotation: Array | None = None  # (k, k), from varimax, where that is asked for: it is slow, so it is kept
 
     @property
     def is_exact(self) -> bool:

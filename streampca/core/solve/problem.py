@@ -17,6 +17,7 @@ from streampca.errors import DataError, count
 
 # Vectors scaled by more than this, or by less than its inverse, could leave the range of float32.
 MAX_SINGLE_MULTIPLIER = 1e25
+CONSTANT_ROUNDINGS = 2  # a feature that varies by no more than this many units in its last place is a constant
 
 
 class Eigenproblem:
@@ -36,6 +37,12 @@ class Eigenproblem:
         self.diagonal, self.trace = squares, float(squares.sum())  # of the scaled scatter, with all d features
         if not math.isfinite(self.trace):
             raise DataError("The values are too large: their squares overflow float64. Rescale the input.")
+        if options.scale and options.center:  # or the rounding errors of a constant would be scaled up to a feature
+            noise = CONSTANT_ROUNDINGS * np.spacing(
+                np.abs(moments.shift).astype(np.float32 if moments.single else float)
+            )
+            squares = np.where(np.sqrt(squares / self.divisor) <= noise, 0.0, squares)
+            self.moments = replace(moments, scatter=squares)
         self.varying = squares > 0
         self.size = int(np.count_nonzero(self.varying))  # the order of the matrix
         self.spread, self.scales = np.sqrt(squares / self.divisor), np.ones(len(squares))

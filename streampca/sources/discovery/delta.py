@@ -15,9 +15,9 @@ from streampca.fs import paths
 from streampca.fs.storage import Storage
 from streampca.fs.system import Stat, for_each
 from streampca.sources import partitions
-from streampca.sources.discovery.lakes import DELTA_LOG
 from streampca.sources.files import File
 
+DELTA_LOG = "_delta_log"
 # With these, the live files hold exactly the table's rows. The first two do only while they are unused.
 HONOURED = {"deletionVectors", "columnMapping", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 HONOURED |= {"typeWidening", "typeWidening-preview", "variantType", "variantType-preview"}
@@ -26,10 +26,7 @@ _EXPORT = "Export its current rows to plain Parquet, or to a table without that 
 
 def live_files(table: str, storage: Storage) -> list[File]:
     """Their stamp is empty, since a table never changes a file."""
-    actions, keys = _read_log(table, storage)
-    if "deletion_vector" in actions.column_names and actions["deletion_vector"].null_count < len(actions):
-        purge = "Apply them to the files first, with REORG TABLE … APPLY (PURGE)."
-        raise _unreadable(table, "deletionVectors", purge)
+    actions, keys, columns = _read_log(table, storage)
     names = actions["path"].to_pylist()
     if any(paths.protocol(name) or name.startswith(("/", "file:", "dbfs:")) for name in names):
         raise _unreadable(table, "files named by absolute paths, as in a shallow clone", _EXPORT)
@@ -38,13 +35,21 @@ def live_files(table: str, storage: Storage) -> list[File]:
     values = [actions.flatten()[f"partition.{key}"].cast(pa.string()).to_pylist() for key in keys if names]
     sizes, times = actions["size_bytes"].to_pylist(), actions["modification_time"].to_pylist()
     return [
-        File(f"{table}/{name}", f"{real}/{name}", size, "", _hive(outer, keys, partition), modified=time / 1000)
+        File(
+            f"{table}/{name}",
+            f"{real}/{name}",
+            size,
+            "",
+            _hive(outer, keys, partition),
+            modified=time / 1000,
+            columns=columns,
+        )
         for name, size, time, *partition in zip(map(unquote, names), sizes, times, *values, strict=True)
     ]
 
 
-def _read_log(table: str, storage: Storage) -> tuple[pa.Table, list[str]]:
-    """The table's add actions, and its partition keys."""
+def _read_log(table: str, storage: Storage) -> tuple[pa.Table, list[str], tuple[str, ...]]:
+    """The table's add actions, its partition keys, and all its columns."""
     try:
         import deltalake
     except ImportError as error:
@@ -54,10 +59,23 @@ def _read_log(table: str, storage: Storage) -> tuple[pa.Table, list[str]]:
         try:
             log = deltalake.DeltaTable(Path(folder).as_uri())
             _check_features(table, log)
-            return pa.table(log.get_add_actions(flatten=False)), log.metadata().partition_columns
+            actions, columns = pa.table(log.get_add_actions(flatten=False)), tuple(f.name for f in log.schema().fields)
+            if "deletion_vector" in actions.column_names:
+                has_vectors = actions["deletion_vector"].null_count < len(actions)
+            else:  # so that a release which does not list them never passes them over
+                has_vectors = "deletionVectors" in (log.protocol().reader_features or ()) and _has_vectors(log)
+            if has_vectors:
+                raise _unreadable(
+                    table, "deletionVectors", "Apply them to the files first, with REORG TABLE … APPLY (PURGE)."
+                )
+            return actions, log.metadata().partition_columns, columns
         except deltalake.exceptions.DeltaError as error:
             cause = one_line(str(error).replace(folder, table))
             raise DataError(f"The log of the Delta table {table} could not be read: {cause}.") from error
+
+
+def _has_vectors(log: Any) -> bool:
+    return any(batch.num_rows for batch in log.deletion_vectors())
 
 
 def _check_features(table: str, log: Any) -> None:

@@ -1,18 +1,17 @@
 """Which files some inputs name. Whatever is passed over is recorded, with the reason."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from streampca.errors import DataError, some
 from streampca.fs import paths
 from streampca.fs.storage import ListingStorage, Storage
 from streampca.fs.system import Stat, explained, for_each
 from streampca.sources import formats
-from streampca.sources.discovery import lakes
-from streampca.sources.discovery.delta import live_files
+from streampca.sources.discovery.delta import DELTA_LOG
 from streampca.sources.discovery.search import Search
+from streampca.sources.discovery.tables import Tables
 from streampca.sources.files import File, hive_of
 from streampca.sources.part import Part
 
@@ -82,49 +81,6 @@ def open_inputs(inputs: Sequence[str], storage: Storage, preferred: str | None =
     return formats.Opener(storage).all(list_inputs(inputs, storage, format=preferred, is_strict=False).require_files())
 
 
-def locate(files: Iterable[File], storage: Storage) -> dict[str, File]:
-    """Those of the files that still exist, as they are now and by path, with one listing per folder.
-
-    A file that a Delta table has replaced is gone, though it stays on the disk until a vacuum.
-    """
-    by_folder: dict[str, dict[str, File]] = defaultdict(dict)
-    tables, found = _Tables(storage), {}
-    for file in files:
-        with explained(DataError, f"list {file.folder}"):
-            if file.stamp or not (table := tables.of(file.folder)):
-                by_folder[file.folder][file.path] = file
-            elif now := tables.files(table).get(file.path):
-                found[now.path] = now
-
-    def present(folder: str) -> list[File]:
-        with explained(DataError, f"list {folder}"):
-            entries = storage.at(folder).children(folder)
-        before = by_folder[folder]
-        return [_as_it_is(before[entry.path], entry) for entry in entries if entry.path in before]
-
-    return found | {file.path: file for each in for_each(present, list(by_folder), str) for file in each}
-
-
-def _as_it_is(was: File, now: Stat) -> File:
-    """A file of a Delta table has no stamp, and gains one only if it has plainly changed."""
-    return replace(
-        File.at(now, was.format), hive=was.hive, stamp=now.stamp if was.stamp or now.size != was.size else ""
-    )
-
-
-class _Tables:
-    """The Delta tables that a listing meets. Each log is read once."""
-
-    def __init__(self, storage: Storage) -> None:
-        self.storage, self.of = storage, lakes.delta_finder(storage)
-        self.read: dict[str, dict[str, File]] = {}
-
-    def files(self, table: str) -> dict[str, File]:
-        if table not in self.read:
-            self.read[table] = {file.path: file for file in live_files(table, self.storage)}
-        return self.read[table]
-
-
 class _Lister:
     """Decides which of the entries that a search finds are data."""
 
@@ -138,7 +94,7 @@ class _Lister:
         is_strict: bool,
     ) -> None:
         self.storage, self.known, self.format, self.is_strict = storage, known, format, is_strict
-        self.search, self.tables = Search(inputs, storage, output), _Tables(storage)
+        self.search, self.tables = Search(inputs, storage, output), Tables(storage)
         self.listing = Listing(skipped=self.search.skipped, busy=self.search.busy)
         self.seen: dict[object, str] = {}  # each file's identity, and the path that first reached it
 
@@ -166,15 +122,19 @@ class _Lister:
                 raise DataError(f"The input {source} is inside the output folder. Write the output elsewhere.")
             if root.is_folder:
                 self.listing.walked.add(root.path)
-            if table := self.tables.of(root.path if root.is_folder else paths.parent(root.path)):
+            if table := self.tables.delta_above(root.path if root.is_folder else paths.parent(root.path)):
                 live += self._part_of(table, root)
             elif root.is_folder:
-                plain, tables = self.search.walk(root.path)
+                plain, marks = self.search.walk(root.path)
+                self.tables.learn(root, marks)
                 entries += plain
+                tables = sorted(paths.parent(mark.path) for mark in marks if paths.name(mark.path) == DELTA_LOG)
                 live += [file for table in tables for file in self.tables.files(table).values()]
             else:
                 entries.append(root)
-        return list({entry.path: entry for entry in entries}.values()), live
+        plain, linked, others = self.tables.sift(list({entry.path: entry for entry in entries}.values()))
+        self.listing.skipped |= others
+        return plain, live + linked
 
     def _data_among(self, entries: list[Stat], source: str, has_tables: bool) -> tuple[str, list[Stat]]:
         """An input has one format: Parquet if it holds any, unless `format` says otherwise."""

@@ -9,8 +9,9 @@ from itertools import takewhile
 from streampca.fs import paths
 from streampca.fs.storage import ListingStorage
 from streampca.fs.system import Stat, for_each
-from streampca.sources import formats
-from streampca.sources.discovery import lakes
+from streampca.sources import formats, lakes
+from streampca.sources.discovery.commit_records import MARKER, SPARK_LOG
+from streampca.sources.discovery.delta import DELTA_LOG
 
 STORE_MARKER = "_streampca"
 FEW_REQUESTS = 2
@@ -40,17 +41,18 @@ class Search:
         pattern = path[len(base) + 1 :]
         return self._matches(base, pattern) if paths.GLOB.search(pattern.partition("/")[0]) else None
 
-    def walk(self, root: str) -> tuple[list[Stat], list[str]]:
-        """The plain files below a folder, and the Delta tables."""
+    def walk(self, root: str) -> tuple[list[Stat], list[Stat]]:
+        """The files below a folder, outside any Delta table; and the logs and markers that say which count."""
         system = self.storage.at(root)
-        found, hidden, stores, tables = [], [], set(), set()
+        found, hidden, marks, stores = [], [], [], set()
         for entry in system.walk(root, lambda name: not paths.is_hidden(name)):
             folder, name = paths.parent(entry.path), paths.name(entry.path)
-            lakes.refuse_unreadable(entry.path)
+            if name.endswith((".json", ".gz", lakes.HUDI_LOG)):
+                lakes.refuse_unreadable(entry.path)
             if name == STORE_MARKER:
                 stores.add(folder)
-            elif name == lakes.DELTA_LOG:
-                tables.add(folder)
+            elif name.startswith("_") and (name in (DELTA_LOG, SPARK_LOG) or MARKER.fullmatch(name)):
+                marks.append(entry)
             elif entry.is_folder and WORK_IN_PROGRESS.fullmatch(name):
                 active = max(each.modified for each in (entry, *system.walk(entry.path)))
                 self.busy[folder] = max(active, self.busy.get(folder, 0))  # several jobs may have left one each
@@ -58,10 +60,11 @@ class Search:
                 hidden.append(entry)
             else:
                 found.append(entry)
+        tables = {paths.parent(mark.path) for mark in marks if paths.name(mark.path) == DELTA_LOG}
         for entry in _outside(stores | tables, hidden):
             self._pass_over(entry.path, entry.is_folder)
         self._name_stores(stores)
-        return _outside(stores | tables, found), sorted(tables)
+        return _outside(stores | tables, found), marks
 
     def is_output(self, entry: Stat) -> bool:
         return self._output is not None and paths.is_within(entry.real, self._output)
@@ -106,7 +109,7 @@ class Search:
     def _pass_over(self, path: str, is_folder: bool) -> None:
         """Names a hidden file or folder if it may hold rows. Markers, checksums and logs do not."""
         name = paths.name(path)
-        may_hold_rows = name not in (STORE_MARKER, lakes.DELTA_LOG) if is_folder else formats.by_name(name)
+        may_hold_rows = name not in (STORE_MARKER, DELTA_LOG, SPARK_LOG) if is_folder else formats.by_name(name)
         if may_hold_rows and not name.startswith("._") and not (self._output and paths.is_within(path, self._output)):
             self.skipped[path] = f"its name starts with {name[0]}"
 

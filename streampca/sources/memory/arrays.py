@@ -51,6 +51,9 @@ class DenseArray(InMemory):
     def is_single(self, columns: tuple[str, ...]) -> bool:
         return is_single_dtype(self.data.dtype)
 
+    def may_round(self, columns: tuple[str, ...]) -> bool:
+        return self.data.dtype.kind in "iu" and self.data.dtype.itemsize == 8
+
     def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows]:
         for span, weights in self._spans(piece, how.block_rows):
             yield Rows(self, span, NO_COLUMNS, self._floats(self.data[span.start : span.stop]), weights)

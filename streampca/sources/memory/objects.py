@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 lazy from sklearn.utils import check_array
 
-from streampca.errors import DataError
+from streampca.errors import DataError, some
 from streampca.sources.memory.arrays import WHOLE, DenseArray, SparseArray
 from streampca.sources.memory.streams import BatchStream
 from streampca.sources.memory.tables import ArrowTable, PandasFrame
@@ -18,6 +18,24 @@ _COLUMNS = {("pandas", "Series"), ("polars", "Series"), ("pandas", "DataFrame"),
 def classes_of(data: object) -> set[tuple[str, str]]:
     """The library and the name of each class that it is an instance of."""
     return {(each.__module__.partition(".")[0], each.__name__) for each in type(data).__mro__}
+
+
+def unwrapped(data: Any) -> Any:
+    """The matrix within an xarray or an AnnData object, which may be lazy. Any other object stays as it is."""
+    classes = classes_of(data)
+    if ("xarray", "Dataset") in classes or ("xarray", "DataTree") in classes:
+        raise DataError("X holds several xarray variables. Give one of them, or X.to_stacked_array(...).")
+    if ("xarray", "DataArray") in classes or ("xarray", "Variable") in classes:
+        if data.ndim != 2:
+            raise DataError(
+                f"X has the dimensions {some(data.dims)}, and needs two: rows, then features. Use X.stack(...)."
+            )
+        return data.data
+    if ("anndata", "AnnData") in classes:
+        if data.X is None or data.isbacked:
+            raise DataError("This AnnData has no matrix in memory. Give a layer, or X.to_memory().")
+        return data.X
+    return data
 
 
 def part_of(data: Any, weights: Any = None, name: str = WHOLE) -> Part:

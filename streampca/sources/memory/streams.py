@@ -34,6 +34,10 @@ class BatchStream(Part):
     def example(self) -> Part:
         return self.first
 
+    @property
+    def first_rows(self) -> Part:
+        return self.first
+
     def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows]:
         first = 0
         for run in runs(self.batches, pa.RecordBatch.get_total_buffer_size, JOINED_BYTES, JOINED_BATCHES):

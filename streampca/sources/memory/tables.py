@@ -11,7 +11,7 @@ import pyarrow as pa
 from streampca.sources import types
 from streampca.sources.memory.arrays import WHOLE, InMemory, is_single_dtype
 from streampca.sources.part import NO_COLUMNS, Part, Piece, Query, Reading, Rows
-from streampca.sources.schema import Schema, pandas_index
+from streampca.sources.schema import Schema, categories_in, declared_in
 
 EXAMPLE_ROWS = 1024
 
@@ -22,9 +22,8 @@ class ArrowTable(InMemory):
     def __init__(self, data: pa.Table, name: str = WHOLE, weights: Any = None, first: int = 0) -> None:
         super().__init__(types.without_dictionary_views(data), name, weights)
         arrow, self.first = self.data.schema, first
-        # Categories are labels, as an index is: readers give partition keys so.
-        categories = (field.name for field in arrow if pa.types.is_dictionary(field.type))
-        self.schema = Schema(arrow, (*pandas_index(arrow)[0], *categories))
+        # Readers give partition keys as categories too.
+        self.schema = Schema(arrow, declared_in(arrow, categories=categories_in(arrow))[0]._replace(counter=None))
 
     @property
     def nbytes(self) -> int:
@@ -47,7 +46,7 @@ class PandasFrame(InMemory):
         super().__init__(data, name, weights)
         self.dtypes, labels = data.dtypes.tolist(), data.columns.tolist()
         self.names = [str(label) for label in labels]
-        if not any(isinstance(label, str) for label in labels) and all(map(_is_number, self.dtypes)):
+        if labels == list(range(len(labels))) and all(map(_is_number, self.dtypes)):
             self.width = len(labels)
 
     @property
@@ -62,6 +61,9 @@ class PandasFrame(InMemory):
     @property
     def nbytes(self) -> int:
         return self.rows * sum(getattr(dtype, "itemsize", 8) for dtype in self.dtypes)
+
+    def may_round(self, columns: tuple[str, ...]) -> bool:
+        return any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in self.dtypes if _is_number(dtype))
 
     def is_single(self, columns: tuple[str, ...]) -> bool:
         if (places := self._numeric_places(columns)) is None:
@@ -89,7 +91,7 @@ class PandasFrame(InMemory):
 
     def _numeric_places(self, columns: tuple[str, ...]) -> list[int] | None:
         """Where these columns are, if all are NumPy numbers."""
-        if self.width:
+        if self.width and not set(columns) <= set(self.names):
             return list(range(self.width))
         known = {name: place for place, name in enumerate(self.names) if _is_number(self.dtypes[place])}
         is_found = known.keys() >= set(columns) and len(set(self.names)) == len(self.names)

@@ -40,7 +40,7 @@ def by_panels(
     """The first `rows` rows. Text and lists still come a block at a time, since a footer does not tell their size."""
     step = panel_columns(rows) * threads
     panels = (selection.numbers[at : at + step] for at in range(0, len(selection.numbers), step))
-    numbers = _side_by_side([_next(by_blocks(parquet, group, panel, rows, threads)) for panel in panels])
+    numbers = side_by_side([_next(by_blocks(parquet, group, panel, rows, threads)) for panel in panels])
     block_rows = math.ceil(rows / math.ceil(rows / block_rows))  # so that none is short
     others = by_blocks(parquet, group, selection.others, block_rows, threads) if selection.others else None
     start = 0
@@ -50,7 +50,7 @@ def by_panels(
         if start and start + len(block) == len(numbers):
             block = pa.concat_batches([block])  # a copy, or its holder would keep this row group beside the next
         start += len(block)
-        yield _side_by_side([block, *beside])
+        yield side_by_side([block, *beside])
 
 
 def _next(batches: Iterator[pa.RecordBatch]) -> pa.RecordBatch:
@@ -59,7 +59,7 @@ def _next(batches: Iterator[pa.RecordBatch]) -> pa.RecordBatch:
     return batch
 
 
-def _side_by_side(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+def side_by_side(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     if len(batches) == 1:
         return batches[0]
     # As the fields of structs, the columns need no Python object each.

@@ -1,5 +1,6 @@
 """A Parquet file's footer: finding it, and the schema that it gives."""
 
+import base64
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from streampca.errors import DataError
 from streampca.fs.storage import Storage
 from streampca.sources import types
 from streampca.sources.files import File
-from streampca.sources.schema import Schema
+from streampca.sources.schema import Schema, categories_in
 
 MAGIC = b"PAR1"
 FIRST_GUESS = 16 * 2**10  # bytes from the end of a file, which hold most footers
@@ -25,6 +26,7 @@ READING: dict[str, Any] = {
     "coerce_int96_timestamp_unit": "us",
     "page_checksum_verification": True,
     "arrow_extensions_enabled": True,
+    "thrift_string_size_limit": 2**31 - 1,  # R keeps a table's attributes in the footer, however large
 }
 # The most that decoding one column holds at once: a page, packed and unpacked, and its dictionary.
 # A footer does not give page sizes, so they go by writer. Others may make one page of a whole chunk.
@@ -85,6 +87,16 @@ def spark_counts(groups: Sequence[pq.RowGroupMetaData], chunks: Sequence[int]) -
     tags = (group.column(chunks[0]).statistics for group in groups)
     null_rows = sum(each.null_count or 0 for each in tags if each is not None)
     return sum(group.column(chunks[-1]).num_values for group in groups), null_rows
+
+
+def categories(metadata: pq.FileMetaData) -> tuple[str, ...]:
+    """Categories of numbers are read back as plain numbers, so only the writer's own schema shows them."""
+    return _categories(written) if (written := (metadata.metadata or {}).get(b"ARROW:schema")) else ()
+
+
+@lru_cache(maxsize=1)
+def _categories(written: bytes) -> tuple[str, ...]:
+    return categories_in(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written))))
 
 
 def open_parquet(source: Any, **options: Any) -> pq.ParquetReader:

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from streampca.sources.parquet.decoding import PANEL_COLUMNS, WORKING_BYTES, held_bytes, panel_columns
 from streampca.sources.parquet.footers import ParquetSchema
+from streampca.sources.parquet.text import BLOCK_BYTES
 from streampca.sources.part import SECTION_SLACK, Query, ReadCost
 
 LOCAL_BUFFER = 64 * 2**10  # per column; without one, PyArrow holds a whole row group
 REMOTE_BUFFER = 2 * 2**20
 COLUMN_BYTES = 20_000  # of a reader, beside its pages
+TEXT_COPIES = 3  # of a block of long text: in small batches, joined, and the one before
 WORTH_HOLDING = 3  # a row group that is decoded whole may take this many times what streaming it would
 SMALL_GROUP_BYTES = 32 * 2**20  # or this much in any case
 OPENING_VALUES = 2_000  # that could be read in the time that it takes to start on a column of a row group
@@ -37,8 +39,9 @@ def read_cost(query: Query, largest: Mapping[Encoding, tuple[int, int]], groups:
     decoders = [_decoder(query, encoding, *sizes) for encoding, sizes in largest.items()]
     section = max(min(each.streamed - each.beside, each.held) for each in decoders)
     worth = (each.held for each in decoders if each.held <= max(WORTH_HOLDING * each.streamed, SMALL_GROUP_BYTES))
+    texts = TEXT_COPIES * BLOCK_BYTES * bool(query.labels)
     return ReadCost(
-        least=max(each.beside for each in decoders) + section + COLUMN_BYTES * len(query.columns),
+        least=max(each.beside for each in decoders) + section + COLUMN_BYTES * len(query.columns) + texts,
         section=section,
         ideal_section=max([section, *worth]),
         per_thread=max(each.panel for each in decoders),

@@ -1,7 +1,8 @@
 """A Parquet file as a part. Its sections are its row groups."""
 
 import hashlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,11 +12,11 @@ import pyarrow.parquet as pq
 from streampca.fs import paths
 from streampca.fs.storage import Storage
 from streampca.sources.files import File, check_unchanged, reading
-from streampca.sources.parquet import decoding, footers
+from streampca.sources.parquet import decoding, footers, text
 from streampca.sources.parquet.footers import ColumnChunks, ParquetSchema
 from streampca.sources.parquet.memory_estimate import LOCAL_BUFFER, REMOTE_BUFFER, Encoding, read_cost
 from streampca.sources.part import Part, Piece, Query, ReadCost, Reading, Rows
-from streampca.sources.schema import Schema, pandas_index
+from streampca.sources.schema import Schema, declared_in
 
 # The pieces of a file come one after another, and its footer grows with their number, so the last one is kept.
 _last_metadata: tuple[str, pq.FileMetaData] | None = None  # by the footer's digest
@@ -39,13 +40,13 @@ class ParquetFile(Part):
         self.group_bytes = tuple(group.total_byte_size for group in groups)  # uncompressed
         self.page_bytes = footers.page_bytes(metadata.created_by or "")
 
-        index, counter, self.counter = pandas_index(arrow, self.rows)
+        declared, self.counter = declared_in(arrow, self.rows, footers.categories(metadata))
         fields = arrow.remove_metadata().serialize().to_pybytes()
-        if (key := (ParquetSchema, fields, index, counter)) not in shared:
+        if (key := (ParquetSchema, fields, declared)) not in shared:
             if b"pandas.period" in fields or b"pandas.interval" in fields:
                 arrow = footers.with_pandas_types(footer)
             leaves = tuple(map(tuple, parquet.column_paths))
-            shared.setdefault(key, ParquetSchema(arrow.remove_metadata(), index, counter, leaves))
+            shared.setdefault(key, ParquetSchema(arrow.remove_metadata(), declared, leaves))
         self.schema = schema = shared[key]
         self.spark = {name: footers.spark_counts(groups, schema.chunks[name]) for name in schema.spark_vectors}
 
@@ -54,6 +55,14 @@ class ParquetFile(Part):
 
     def sparse_values(self, column: str) -> tuple[int, int] | None:
         return self.spark.get(column)
+
+    def may_reach(self, columns: Sequence[str], least: float, storage: Storage) -> Sequence[str]:
+        with reading(self.file, storage):
+            group = self._metadata(storage, is_whole=True).row_group(
+                next(at for at, n in enumerate(self.sections) if n)
+            )
+            bounds = {name: self._bounds(group, name) for name in columns}
+        return [name for name, found in bounds.items() if not found or not found[1] < least]
 
     @classmethod
     def cost(cls, parts: Sequence[Self], query: Query) -> ReadCost:
@@ -76,12 +85,13 @@ class ParquetFile(Part):
                 known = None if system.is_local and is_whole else self._metadata(how.storage, is_whole)
                 parquet = footers.open_parquet(source, metadata=known, buffer_size=buffer, pre_buffer=False)
                 metadata, first = parquet.metadata, piece.numbers.start
+                reopen = partial(footers.open_parquet, source, metadata=metadata, buffer_size=buffer, pre_buffer=False)
                 for group in piece.sections:
                     end = first + self.sections[group]
                     if end > first and not self._is_ruled_out(metadata, group, query):
                         if prefetch:
                             source.prefetch(map(_span, map(metadata.row_group(group).column, chunks.chunks)))
-                        for batch in self._decode(parquet, group, chunks, how):
+                        for batch in self._bounded(parquet, reopen, group, chunks, how):
                             yield Rows(self, range(first, first + batch.num_rows), batch)
                             first += batch.num_rows
                         if first < end and not how.first_only:
@@ -96,6 +106,25 @@ class ParquetFile(Part):
         chunks = self.schema.chunks.get(column)
         statistics = group.column(chunks[0]).statistics if chunks else None
         return (statistics.min, statistics.max) if statistics is not None and statistics.has_min_max else None
+
+    def _bounded(
+        self,
+        parquet: pq.ParquetReader,
+        reopen: Callable[..., pq.ParquetReader],
+        group: int,
+        chunks: ColumnChunks,
+        how: Reading,
+    ) -> Iterator[pa.RecordBatch]:
+        """A reader has one batch size, so long text gets a reader of its own."""
+        if not (
+            steps := text.steps(reopen, parquet.metadata, group, chunks.others, how.block_rows) if chunks.others else {}
+        ):
+            return self._decode(parquet, group, chunks, how)
+        columns = {self.schema.leaves[index][0] for index in steps}  # the fields of a struct stay together
+        long = [index for index in chunks.others if self.schema.leaves[index][0] in columns]
+        rest = replace(chunks, others=[index for index in chunks.others if index not in long])
+        texts = decoding.by_blocks(reopen(), group, long, min(steps.values()), threads=1)
+        return text.beside(self._decode(parquet, group, rest, how) if rest.chunks else None, texts, how.block_rows)
 
     def _decode(
         self, parquet: pq.ParquetReader, group: int, chunks: ColumnChunks, how: Reading
