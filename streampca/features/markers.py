@@ -78,9 +78,10 @@ def refuse_in_new_rows(model: Model, recipe: Recipe, tally: Mapping[str, int]) -
 
 
 def _common(values: NDArray[Any]) -> NDArray[np.float64]:
-    """The marker that each is, to float32's precision, or NaN."""
+    """The marker that each is, or NaN. Rounding to float32 turns 99999999 into 1e8, which is no marker in float64."""
     nearest = COMMON[np.searchsorted((COMMON[1:] + COMMON[:-1]) / 2, values)]
-    return np.where(np.abs(values - nearest) <= 1e-7 * np.abs(nearest), nearest, np.nan)
+    may_be_rounded = values.dtype == np.float32 or (nearest % 1 != 0) | (np.abs(nearest) > 2**53)
+    return np.where((values == nearest) | (values == nearest.astype(np.float32)) & may_be_rounded, nearest, np.nan)
 
 
 def _apart(tally: Mapping[str, int], recipe: Recipe) -> dict[tuple[float, int], int]:

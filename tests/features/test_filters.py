@@ -147,3 +147,15 @@ def test_keys_compare_as_numbers_or_dates(keys, condition, expected):
 def test_a_comparison_that_would_mislead_is_refused(condition, cause, status):
     write("data/day=2026-01-31/a.parquet", {"x": [1, 2], "seen": DAYS[:2], "age": ["10", "11"]})
     assert cause in refuse(*FIT, *sets(input__filter=[condition]), status=status)
+
+
+@pytest.mark.parametrize("start", ["2026-11-01T04:00", "2026-03-08T05:00"])
+@pytest.mark.parametrize("comparison", ["<", ">=", "=="])
+@pytest.mark.parametrize("minute", [65, 120, 145])
+def test_zoned_times_are_instants_when_the_clocks_change(start, comparison, minute):
+    times = np.datetime64(start, "us") + np.arange(240).repeat(2) * np.timedelta64(1, "m")
+    rows = np.random.default_rng(0).standard_normal((480, 2))
+    zoned = pa.array(times).cast(pa.timestamp("us", "America/New_York"))
+    write("data/a.parquet", {"at": zoned, "x": rows[:, 0], "y": rows[:, 1]}, row_group_size=20)
+    result = succeed(*FIT, *sets(input__filter=["at", comparison, f"{times[2 * minute]}Z"]))
+    result.assert_is_pca_of(rows[COMPARISONS[comparison](times, times[2 * minute])])
