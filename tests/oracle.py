@@ -34,6 +34,9 @@ def pca(rows, *, center=True, scale=False, weights=None, counts=False):
     divisor = w.sum() - (1 if counts else (w**2).sum() / w.sum())
     if scale:
         spread = np.sqrt(w @ x**2 / divisor)
+        if center:  # what varies only by rounding is a constant
+            last_place = np.spacing(np.abs(np.nanmean(rows, axis=0)).astype(np.result_type(np.asarray(rows), "f4")))
+            x[:, spread <= 4 * last_place] = 0
         x /= np.where(spread > 0, spread, 1)
     _, roots, axes = np.linalg.svd(x * np.sqrt(w)[:, None], full_matrices=False)
     return Truth(roots**2 / divisor, axes.T, x)

@@ -34,7 +34,7 @@ def test_every_commented_setting_of_the_sample_works():
 
 
 def test_the_summary_shows_what_a_person_needs():
-    write("b.parquet", {"name": list("abcd"), "x": B[:, 0], "y": B[:, 1], "raw": [b""] * 4})
+    write("b.parquet", {"name": list("abcd"), "x": B[:, 0], "y": B[:, 1], "raw": [b"\xff"] * 4})
     fitted = call("fit", "b.parquet", "-o", "store").stdout
     assert re.search(r"PC1 +12.247 +150.00 +90.00% +90.00% +y \+0.80, x \+0.60", fitted)
     for line in ("Features +x, y", "Labels +name", r"Left out +raw \(of type binary\)", "Outputs .*/store/"):

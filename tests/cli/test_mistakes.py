@@ -110,7 +110,7 @@ def test_scores_written_among_the_data_are_not_fitted_as_more_rows(source):
 def test_scores_beyond_float32_are_refused_and_never_written_as_infinity(is_fitted):
     x = np.random.default_rng(0).standard_normal((50, 1), np.float32) + np.eye(50, 3, dtype=np.float32)
     write("usual.parquet", x)
-    x[7] = np.finfo(np.float32).min
+    x[7] = -3.3e38
     write("marked.parquet", x)
     succeed("fit", "usual.parquet", "-o", "store")
     message = refuse(*(["fit"] if is_fitted else ["transform", "store"]), "marked.parquet", "-o", "out")

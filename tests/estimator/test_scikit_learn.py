@@ -135,7 +135,7 @@ def test_a_pickle_and_a_clone():
 
 
 def test_new_parameters_and_a_failed_fit_leave_the_model_as_it_was():
-    pca = PCA(2).fit(B).set_params(n_components=3, whiten=True)
+    pca = PCA(2).fit(B).set_params(n_components=3, scale=True)
     with pytest.raises(DataError, match="n_components=3 must be between 1 and n_features=2"):
         pca.fit(B)
     with pytest.raises(ValueError, match="read-only"):

@@ -18,7 +18,7 @@ def columns(data, *flags):
 def test_integers_named_like_identifiers_are_labels():
     labels = ["id", "ID", "index", "user_id", "userId", "userID", "Order ID", "id_user", "Unnamed: 0"]
     features = ["paid", "grid", "idle", "humid", "COVID", "price_index"]
-    found = columns(dict.fromkeys(labels + features, WHOLE) | {"lipid_id": X})
+    found = columns(dict.fromkeys(labels + features, WHOLE) | {"lipid_id": X / 7})
     assert (found["features"], found["labels"]) == ([*features, "lipid_id"], labels)
 
 
@@ -60,7 +60,7 @@ def test_names_and_patterns(flags, features):
 def test_every_column_is_a_feature_a_label_or_named_with_its_reason():
     table = {"Sepal": X, "Sepal.Width": Y, "raw": X, "name": list("abcd"), "note": list("abcd"), "w": WHOLE}
     flags = ["--columns", "Sepal", "--exclude", "raw", "--keep", "name", *sets(input__weights="w")]
-    assert columns(table | {"blob": [b"a"] * 4}, *flags)["left_out"] == {
+    assert columns(table | {"blob": [b"\xff"] * 4}, *flags)["left_out"] == {
         "Sepal.Width": "not in `columns`",
         "raw": "excluded",
         "note": "not in `keep`",

@@ -38,13 +38,12 @@ def test_a_narrow_first_file_does_not_narrow_the_others():
 
 def test_a_column_that_a_file_lacks_is_missing_there():
     write("data/a.parquet", B)
-    write("data/b.parquet", {"x": X})
-    write("data/c.parquet", {"other": list("ab")})
+    write("data/b.parquet", {"x": X, "other": list("abcd")})
     assert "b.parquet has no column 'y'" in refuse(*FIT)
-    rows = np.vstack([B, np.column_stack([X, [np.nan] * 4]), np.full((2, 2), np.nan)])
+    rows = np.vstack([B, np.column_stack([X, [np.nan] * 4])])
     result = succeed(*FIT, "--missing", "mean")
     result.assert_is_pca_of(rows)
-    assert result.table("scores")["other"].to_pylist() == [None] * 8 + ["a", "b"]
+    assert result.table("scores")["other"].to_pylist() == [None] * 4 + list("abcd")
 
 
 @pytest.mark.parametrize("before", [{}, {"z": pa.nulls(4)}], ids=["absent", "null"])

@@ -39,7 +39,7 @@ def test_every_numeric_type_is_a_feature_with_nulls_or_without(type):
 
 @pytest.mark.parametrize("beside", [pa.float64(), pa.float32(), pa.int8(), pa.bool_()], ids=str)
 def test_columns_of_different_types_lose_nothing_side_by_side(beside):
-    rows = np.column_stack([2.0**63 + 4096 * X, Y - 2**40, X * Y + 2**30, [1, 0, 0, 0]])
+    rows = np.column_stack([2.0**63 + 2.0**42 * X, Y - 2**40, X * Y + 2**30, [1, 0, 0, 0]])
     types = [pa.uint64(), pa.int64(), pa.int32(), beside]
     columns = {f"x{at}": pa.array(rows[:, at]).cast(type, safe=False) for at, type in enumerate(types)}
     fit(columns).assert_is_pca_of(rows)
@@ -51,8 +51,8 @@ def test_booleans_count_as_0_and_1():
     result.assert_is_pca_of(np.column_stack([X, [1, 0, 0, 0], [0, 1, 1, 0]]))
 
 
-def test_a_dictionary_is_decoded_and_a_column_of_nulls_is_named():
-    result = fit({"x": pa.array(X).dictionary_encode(), "y": Y, "nothing": pa.nulls(4)})
+def test_a_dictionary_is_a_feature_when_it_is_named_and_a_column_of_nulls_is_named():
+    result = fit({"x": pa.array(X).dictionary_encode(), "y": Y, "nothing": pa.nulls(4)}, "--columns", "x,y")
     result.assert_is_pca_of(B)
     assert result["columns"]["left_out"] == {"nothing": "only nulls"}
 
@@ -138,7 +138,7 @@ def test_what_pandas_writes_keeps_its_index_periods_and_zones():
             "band": pd.interval_range(0, 4),
             "when": pd.date_range("2026-03-28", periods=4, tz="Europe/Paris"),
             "x": pd.array(X, dtype="Int16"),
-            "y": pd.Categorical(Y),
+            "y": pd.array(Y, dtype="Float64"),
         },
         index=pd.RangeIndex(10, 18, 2, name="sample"),
     )

@@ -17,7 +17,7 @@ from streampca.errors import DataError, count
 
 # Vectors scaled by more than this, or by less than its inverse, could leave the range of float32.
 MAX_SINGLE_MULTIPLIER = 1e25
-CONSTANT_ROUNDINGS = 2  # a feature that varies by no more than this many units in its last place is a constant
+CONSTANT_ROUNDINGS = 4  # a feature that varies by no more than this many units in its last place is a constant
 
 
 class Eigenproblem:

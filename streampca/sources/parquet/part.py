@@ -62,7 +62,9 @@ class ParquetFile(Part):
                 next(at for at, n in enumerate(self.sections) if n)
             )
             bounds = {name: self._bounds(group, name) for name in columns}
-        return [name for name, found in bounds.items() if not found or not found[1] < least]
+        return [
+            name for name, found in bounds.items() if not found or isinstance(found[1], bytes) or not found[1] < least
+        ]
 
     @classmethod
     def cost(cls, parts: Sequence[Self], query: Query) -> ReadCost:
