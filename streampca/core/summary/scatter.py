@@ -18,7 +18,8 @@ from streampca.core.summary.preconditioner import NULL_ROUNDINGS, Preconditioner
 
 PROBE_ROWS = 1024  # enough to show the error, which arises as a BLAS sums a few hundred rows at a time
 ACCUMULATION_ERROR = 1e-7  # allowed on top of the measured error, for adding up those partial sums
-UNBIASED_ERROR = 4e-7  # the most that unbiased float32 rounding leaves in a column's sum of squares, relative to it
+UNBIASED_ERROR = 4e-7  # unbiased float32 rounding seldom leaves more in a column's sum of squares, relative to it
+SHORT_SUM_ROWS = 16
 MIN_ASPECT_RATIO = 1.3  # rows per column; a preconditioner from a shorter block does not suit other rows
 MAX_REFINEMENTS = 3  # of a preconditioner; at about six digits each, they cover float64's sixteen
 GROWTH_MARGIN = 16.0  # the diagonal of a sum may grow by this factor before the next check, so that checks are rare
@@ -55,12 +56,11 @@ class Float32Accumulator(GramAccumulator):
     """Multiplies blocks in float32 and sums their Gram matrices in float64.
 
     Float32 products have no useful a priori error bound, so `noise` is measured by multiplying some rows in both
-    precisions: the first rows, and the whole of any block whose diagonal shows a larger bias than any before.
+    precisions: the first rows, and in every block the columns whose sums of squares show a bias.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.bias = UNBIASED_ERROR  # the largest error on the diagonal that `noise` accounts for
         self.residuals: list[Array] = []
 
     def try_add_single(self, shifted: NDArray[np.float32], residual: Array) -> bool:
@@ -69,11 +69,11 @@ class Float32Accumulator(GramAccumulator):
         squares = np.diag(gram)
         if not ((squares < 1e35) & (2 * residual**2 <= squares)).all() or shifted[:, squares < 1e-25].any():
             return False
-        if (bias := _diagonal_error(shifted, squares)) > self.bias:
-            self.bias = 1.1 * bias  # with headroom, so that similar blocks are not measured again
-            self._measure_noise(shifted, gram)
-        elif not self.noise:
+        if not self.noise:
             self._measure_noise(first := shifted[:PROBE_ROWS], _cross_product(first))
+        # An earlier block's measure will not do: the same bias weighs more once it is shared by more columns.
+        if len(biased := _biased_columns(shifted, squares)):
+            self._measure_noise(shifted[:, biased], gram[np.ix_(biased, biased)])
         self._add(gram)
         self.residuals.append(residual)
         return True
@@ -218,11 +218,16 @@ def _centred_gram(shifted: Array, residual: Array) -> Array:
     return gram
 
 
-def _diagonal_error(rows: NDArray[np.float32], squares: NDArray[np.float32]) -> float:
-    """The largest relative error in the float32 `squares` of three columns: the two largest and the median."""
-    sampled = np.argsort(squares)[[-1, -2 % len(squares), len(squares) // 2]]
-    exact = np.array([np.square(rows[:, column], dtype=np.float64).sum() for column in sampled])
-    return float((np.abs(squares[sampled] - exact) / np.where(exact > 0, exact, 1)).max())
+def _biased_columns(rows: NDArray[np.float32], squares: NDArray[np.float32]) -> NDArray[np.intp]:
+    """The columns whose float32 `squares` are further off than unbiased rounding explains.
+
+    Sums of a few rows are too short for a bias to build up, so they serve as the truth, and need no float64 copy.
+    """
+    whole = len(rows) - len(rows) % SHORT_SUM_ROWS
+    layers = rows[:whole].reshape(SHORT_SUM_ROWS, -1, rows.shape[1])
+    truth = np.einsum("ijk,ijk->jk", layers, layers).sum(axis=0, dtype=np.float64)
+    truth += np.square(rows[whole:], dtype=np.float64).sum(axis=0)
+    return np.flatnonzero(np.abs(squares - truth) > UNBIASED_ERROR * truth)
 
 
 def _spectral_norm(matrix: Array) -> float:

@@ -8,7 +8,7 @@ import pytest
 from streampca.core import factors
 from streampca.core.model.model import Options
 from streampca.core.solve.solving import solve
-from streampca.core.summary import preconditioner, summarising
+from streampca.core.summary import preconditioner, scatter, summarising
 from streampca.core.summary.blocks import Block
 from streampca.core.summary.summarising import summarise
 from streampca.core.summary.summary import merge
@@ -110,6 +110,34 @@ def test_float32_products_notice_rounding_that_starts_after_the_first_rows(start
     x[:start] = 0
     model = solve(summary_of(x, "gram32", step=4000), Options(1))
     assert abs(model.variances[0] / pca(x).variances[0] - 1) <= max(model.error, 5e-7)
+
+
+@pytest.mark.parametrize("level", [0.83, 0.93])
+@pytest.mark.parametrize("earlier", ["no bias", "the same bias in a column of its own"])
+def test_float32_products_notice_rounding_in_any_column(level, earlier):
+    rng = np.random.default_rng(0)
+    x = 0.2 * rng.standard_normal((12_288, 64))
+    x[:, :2] *= 6  # each is larger than any that jumps, but those are larger together
+    x[4096:, 10:22] = level * rng.choice([-1, 1], (8192, 1))
+    if earlier != "no bias":
+        x[:4096, :2] = level * rng.choice([-1, 1], (4096, 2))
+    x = x.astype(np.float32)
+    model = solve(summary_of(x, "gram32", step=4096), Options(1))
+    assert abs(model.variances[0] / pca(x).variances[0] - 1) <= max(model.error, 5e-7)
+
+
+@pytest.mark.parametrize("stored", [np.float32, np.float16])
+def test_usual_embeddings_keep_float32_products_and_few_columns_are_multiplied_twice(stored, monkeypatch):
+    x = with_spectrum(np.random.default_rng(0), 8192, np.arange(1, 257) ** -0.5).astype(stored).astype(np.float32)
+    doubled, product = [], scatter._cross_product
+
+    def watched(rows):
+        doubled.append(rows.size * (rows.dtype == np.float64))
+        return product(rows)
+
+    monkeypatch.setattr(scatter, "_cross_product", watched)
+    assert 0 < solve(summary_of(x, "gram32", step=4096), Options(10)).error <= 1e-6
+    assert sum(doubled) <= scatter.PROBE_ROWS * 256 + x.size / 10
 
 
 def test_float32_products_of_deficient_rank():
