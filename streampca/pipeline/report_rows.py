@@ -24,6 +24,7 @@ from streampca.features.reading import Advance, read_prepared
 from streampca.features.recipe import Recipe
 from streampca.report.colouring import label_texts
 from streampca.report.findings import SAMPLE_ROWS, Indices, OddRow, Sample, largest
+from streampca.report.long_labels import shortened
 from streampca.sources.part import Part, Piece, Reading
 
 FEW_VALUES = 50
@@ -104,7 +105,7 @@ def _read_chunk(
 def _read_block(sampling: Sampling, prepared: Prepared, schema: pa.Schema, first: int, cutoff: float) -> Haul:
     numbers = np.arange(prepared.rows.numbers.start, prepared.rows.numbers.stop)
     numbers = numbers if prepared.kept is None else numbers[prepared.kept]
-    labels = dict(zip(schema.names, labels_of(prepared.rows, schema, prepared.kept), strict=True))
+    labels = dict(zip(schema.names, map(shortened, labels_of(prepared.rows, schema, prepared.kept)), strict=True))
     haul = Haul(labels, rows=len(numbers))
     tickets = _tickets(first + numbers)
     if len(picked := np.flatnonzero(tickets < cutoff)):
