@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from streampca.engine.memory_estimate import Demand
-from streampca.engine.shape import LEAST_BLOCK_ROWS
+from streampca.engine.memory_estimate import LABEL_COPIES, Demand
+from streampca.engine.shape import LEAST_BLOCK_ROWS, MOST_BLOCK_BYTES
 from streampca.errors import ResourceError, size
 from streampca.fs.storage import Storage
 from streampca.sources.part import SECTION_SLACK, Reading
@@ -14,6 +14,7 @@ from streampca.sources.part import SECTION_SLACK, Reading
 FAN_IN = 4  # of the tree of merges
 LIBRARIES = 70 * 2**20  # Dask and SciPy are imported after the budget is set
 GRAPH_BYTES = 4_000  # per task
+TEXT_SLACK = 8  # text grows by doubling as it is decoded, is filtered and written, and the block before is still held
 
 Combine = Callable[[list[Any]], Any]  # makes one result of several, as a step of that tree
 
@@ -28,10 +29,11 @@ class Budget:
     spare: int  # what else may be held while tasks run
     section_bytes: int  # a section whose numbers take no more is decoded whole
     decoders: int  # how many of the threads may decode, each holding a panel of columns
+    text_bytes: int  # that the text of a block may take
 
     def reading(self, storage: Storage) -> Reading:
-        rows, threads = self.block_rows, self.decoders
-        return Reading(storage, rows, threads, self.prefetch, to_the_end=True, section_bytes=self.section_bytes)
+        how = Reading(storage, self.block_rows, self.decoders, self.prefetch, to_the_end=True)
+        return how._replace(section_bytes=self.section_bytes, text_bytes=self.text_bytes)
 
 
 def fit_budget(demand: Demand, cores: int, limit: int, used: int) -> Budget:
@@ -53,7 +55,9 @@ def fit_budget(demand: Demand, cores: int, limit: int, used: int) -> Budget:
         peak = base + max(running, demand.afterwards)
         if peak <= limit:
             spare, section_bytes = int(0.9 * (limit - base - running)), math.ceil(section / SECTION_SLACK)
-            return Budget(workers, rows, threads, prefetch > 0, peak, spare, section_bytes, decoders)
+            text = min((room - extra + LABEL_COPIES * rows * cost.label_row) // TEXT_SLACK, MOST_BLOCK_BYTES)
+            text_bytes = text if cost.label_row else 0  # a pass without labels may keep blocks in what is spare
+            return Budget(workers, rows, threads, prefetch > 0, peak, spare, section_bytes, decoders, text_bytes)
     cause = "this many features" if max(demand.afterwards, demand.shared) > demand.per_task else "reading these rows"
     error = ResourceError(
         f"This run needs about {size(peak)} of memory, mostly for "

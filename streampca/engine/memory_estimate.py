@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streampca.core.summary.summarising import PENDING_BYTES
+from streampca.core.summary.summarising import MAX_PENDING, PENDING_BYTES
 from streampca.core.summary.summary import Form
 from streampca.engine.shape import LEAST_BLOCK_ROWS, Shape, block_rows
 from streampca.features.recipe import Recipe
@@ -14,6 +14,7 @@ from streampca.sources.part import Part, Query, ReadCost
 
 TASK_SLACK = 24 * 2**20  # what allocators and the BLAS hold for one thread
 PRECONDITIONER_COPIES = 10  # of the summary, while a preconditioner is computed and checked
+LABEL_COPIES = 3  # of a block's labels
 SHORT_BLOCK_VALUES = 3_000_000
 LOADING_BYTES = 100  # for each feature of each component, in the model and its tables
 WRITE_BUFFER = 16 * 2**20  # of scores, before they go to their file
@@ -43,7 +44,12 @@ def summary_demand(parts: Sequence[Part], recipe: Recipe, tasks: int, form: Form
         solving = 2 * summary + 64 * size**2 + tables
         merging = int(summary * (4.3 if recipe.missing == "mean" else 2.3))  # gaps are aligned, then filled, in copies
         return base._replace(ideal_rows=_short(base, width), afterwards=solving, shared=merging)
-    own = (PRECONDITIONER_COPIES if form == "tsqr" else 4) * summary + min(PENDING_BYTES, 32 * summary)
+    pending = min(PENDING_BYTES, MAX_PENDING * summary)
+    own = (PRECONDITIONER_COPIES if form == "tsqr" else 4) * summary + pending
+    if recipe.missing == "mean":
+        # Each block with gaps has a whole summary. Those that wait, the one that ends the wait and the total so far
+        # are all copied twice as they merge: to align their gaps, and to fill them afresh.
+        own += 2 * (pending + 2 * summary)
     return base._replace(per_task=base.per_task + own, summary=summary, afterwards=8 * summary + tables)
 
 
@@ -88,7 +94,7 @@ def _reading(parts: Sequence[Part], query: Query, tasks: int, width: int, made: 
         tasks,
         values=rows * width + cost.overhead,
         ideal_rows=max(min(block_rows(max(width, made), cost.label_row), rows), LEAST_BLOCK_ROWS),
-        per_row=8 * (5 * width + 3 * made) + 3 * cost.label_row + 64 * len(query.labels),
+        per_row=8 * (5 * width + 3 * made) + LABEL_COPIES * cost.label_row + 64 * len(query.labels),
         per_task=cost.least + TASK_SLACK,
         reading=cost,
     )

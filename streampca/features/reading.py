@@ -12,6 +12,7 @@ from streampca.errors import DataError
 from streampca.features.catalog import Catalog
 from streampca.features.prepare import Preparation, Prepared
 from streampca.features.recipe import Recipe
+from streampca.sources.long_text import cut_for_categories
 from streampca.sources.part import NO_COLUMNS, Part, Piece, Query, Reading, Rows
 
 MOST_JOINED_COLUMNS = 48  # with more, joining two blocks costs more than preparing each
@@ -34,7 +35,9 @@ def read_prepared(
 ) -> Generator[Prepared]:
     """A block may span small files. A last, empty one tallies any rows that the filter ruled out unread."""
     query, done = recipe.query_with(labels), 0
-    blocks = (rows for piece in pieces for rows in _checked(piece, recipe, query, how))
+    blocks: Iterator[Rows] = (rows for piece in pieces for rows in _checked(piece, recipe, query, how))
+    if query.labels and pieces and pieces[0].part.file:
+        blocks = (cut for rows in blocks for cut in cut_for_categories(rows, query.labels, how.text_bytes))
     for run in _short_runs(blocks, query, how.block_rows // 2) if len(pieces) > 1 else ([rows] for rows in blocks):
         try:
             prepared = Preparation(_joined(run), recipe).run()

@@ -53,6 +53,7 @@ class Reading(NamedTuple):
     section_bytes: int = 0  # may be spent on holding a whole section, where that is the quicker way to decode it
     first_only: bool = False  # of each section, only one block is wanted
     at_hand: Part | None = None  # for a Dask collection: the block or partition that this task was given
+    text_bytes: int = 0  # that a block's text may take; where it might take more, blocks are cut shorter
 
 
 class ReadCost(NamedTuple):

@@ -1,11 +1,17 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
 from streampca.engine import machine
+from tests.oracle import pca
 from tests.support import COMMAND, refuse, vectors, write
 
 # A child's peak starts at its parent's size, so a small process in between does the measuring.
@@ -14,8 +20,8 @@ subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))"""
 
 
-def peak(*arguments):
-    command = [sys.executable, "-c", MEASURE, *COMMAND, "fit", *map(str, arguments)]
+def peak(*arguments, action="fit"):
+    command = [sys.executable, "-c", MEASURE, *COMMAND, action, *map(str, arguments)]
     return int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
@@ -41,6 +47,7 @@ def test_the_peak_does_not_grow_with_files_or_row_groups():
         ((60, 100_000), []),
         ((60, 100_000), ["--missing=mean"]),
         ((2500, 4000), ["--method=krylov"]),
+        ((4000, 600), ["--missing=mean", "--method=gram"]),
     ],
 )
 def test_the_amount_that_a_refusal_names_is_enough(shape, flags):
@@ -49,10 +56,58 @@ def test_the_amount_that_a_refusal_names_is_enough(shape, flags):
     if "--missing=mean" in flags:
         x[rng.random(shape) < 0.05] = np.nan
     write("x.parquet", vectors(x), use_dictionary=False)
-    command = [*COMMAND, "fit", "x.parquet", "-o", "store", "-k", "3", *flags, "--memory"]
+    assert_named_amount_is_enough("-k", "3", *flags)
+
+
+def assert_named_amount_is_enough(*flags):
+    command = [*COMMAND, "fit", "x.parquet", "-o", "store", *flags, "--memory"]
     refusal = subprocess.run([*command, "100MB"], capture_output=True, text=True).stderr
     amount = int(re.search(r"--memory (\d+)MB", refusal)[1])
     assert peak(*command[len(COMMAND) + 1 :], f"{amount}MB") < amount * 1e6
+
+
+def test_a_footer_with_a_huge_attribute_is_read_and_budgeted():
+    x = np.random.default_rng(0).random((100, 3))
+    table = pa.table(dict(zip("xyz", x.T, strict=True)))
+    with pq.ParquetWriter("x.parquet", table.schema) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"r": "A" * 100_000_001})  # a byte past PyArrow's own limit
+    assert_named_amount_is_enough()
+    assert pq.read_table("store/latest/variance.parquet")["variance"].to_numpy() == pytest.approx(pca(x).variances)
+
+
+def long_labels(kind):
+    """The distinct labels, and which of them each row has. Spelled out, they take more than the limit."""
+    if kind == "in the last rows":
+        return ["a", *(f"{n:05d}" * 1000 for n in range(30_000))], np.r_[np.zeros(300_000, int), 1:30_001]
+    return ["x" * 20_000 + str(n) for n in range(20)], np.random.default_rng(0).integers(20, size=25_000)
+
+
+@pytest.mark.parametrize("kind", ["repeated", "in the last rows", "categories in an Arrow file"])
+def test_long_labels_are_scored_and_reported_within_the_limit(kind):
+    values, codes = long_labels(kind)
+    x = np.random.default_rng(0).random((len(codes), 3))
+    labels = pa.DictionaryArray.from_arrays(codes.astype(np.int32), values)
+    columns = dict(zip("xyz", x.T, strict=True)) | {
+        "label": labels if kind != "in the last rows" else labels.cast("str")
+    }
+    if is_arrow := "Arrow" in kind:
+        feather.write_feather(pa.table(columns), path := "x.arrow")
+    else:
+        write(path := "x.parquet", columns, store_schema=False)  # so that the labels are read as plain text
+    assert peak(path, "-o", "store", "--report", "--memory", "400MB") < 400e6
+    folders = ["store/latest/scores"]
+    if kind == "repeated":
+        assert peak("store", path, "-o", "out", "--memory", "400MB", action="transform") < 400e6
+        folders.append("out")
+    for folder in folders:
+        (file,) = Path(folder).glob("*.parquet")
+        assert pq.read_schema(file).field("label").type == (labels.type if is_arrow else pa.string())
+        scores = pq.read_table(file, read_dictionary=["label"])
+        places = [pc.index_in(each.dictionary, labels.dictionary).take(each.indices) for each in scores["label"].chunks]
+        assert np.array_equal(pa.chunked_array(places), codes)
+        expected = (x - x.mean(axis=0)) @ np.linalg.svd(x - x.mean(axis=0), full_matrices=False).Vh[0]
+        np.testing.assert_allclose(np.abs(scores["PC1"]), np.abs(expected), atol=1e-9)
 
 
 def test_what_no_method_can_hold_is_refused_before_it_is_read():

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from streampca.engine.budget import LIBRARIES, fit_budget
@@ -16,7 +17,8 @@ from streampca.features.reading import read_prepared
 from streampca.features.recipe import FeatureColumn, Recipe
 from streampca.fs.storage import Storage
 from streampca.sources.discovery.listing import open_inputs
-from streampca.sources.parquet import decoding
+from streampca.sources.long_text import TEXT_BYTES
+from streampca.sources.parquet import decoding, text
 from streampca.sources.part import Query, Reading
 from tests.support import refuse, sets, succeed, write
 
@@ -65,6 +67,46 @@ def test_panels_and_blocks_give_the_files_own_rows(seed, monkeypatch):
         assert max(map(len, blocks)) <= block_rows
         for name in names:
             assert pa.chunked_array([block.column(name) for block in blocks]) == table[name]
+
+
+@pytest.mark.parametrize("numbers", [0, 2, 12])
+@pytest.mark.parametrize("kind", ["dictionary", "plain", "prefixes", "struct", "list"])
+def test_long_text_comes_in_short_blocks_beside_its_own_rows(kind, numbers):
+    rng = np.random.default_rng(0)
+    long = pa.array([None if row % 7 == 0 else "x" * 10_000 * (row > 1000) + str(row % 5) for row in range(5000)])
+    nested = {
+        "struct": pa.StructArray.from_arrays([pa.array(np.arange(5000)), long], ["n", "text"]),
+        "list": pa.ListArray.from_arrays(np.arange(5001, dtype=np.int32), long),
+    }
+    table = pa.table({f"x{j}": rng.random(5000) for j in range(numbers)} | {"label": nested.get(kind, long)})
+    options = {
+        "plain": {"use_dictionary": False},
+        "prefixes": {"use_dictionary": False, "column_encoding": {"label": "DELTA_BYTE_ARRAY"}},
+    }
+    piece = piece_of(write("x.parquet", table, **options.get(kind, {})))
+    *features, label = table.column_names
+    blocks = list(piece.part.read(piece, Query(tuple(features), (label,)), Reading(Storage(), 3333)))
+    assert [number for block in blocks for number in block.numbers] == list(range(len(table)))
+    assert max(block.batch.nbytes for block in blocks) < 1.5 * TEXT_BYTES
+    for name in table.column_names:
+        assert pa.chunked_array([block.column(name) for block in blocks]) == table[name]
+
+
+@pytest.mark.parametrize(("distinct", "room"), [(5, 0), (100_000, 0), (600_000, ROOMY)])
+def test_short_labels_are_read_in_whole_blocks(distinct, room, monkeypatch):
+    labels = pa.array(np.arange(max(distinct, 100_000)) % distinct + 10**17).cast(pa.string())
+    piece = piece_of(write("x.parquet", {"label": labels}))
+    monkeypatch.setattr(text, "beside", None)
+    blocks = piece.part.read(piece, Query((), ("label",)), Reading(Storage(), 50_000, text_bytes=room))
+    assert {len(block) for block in blocks} == {50_000}
+
+
+def test_a_footer_with_too_many_entries_is_refused_as_that():
+    table = pa.table({"x": [1.0, 2, 4], "y": [3.0, 1, 2]})
+    with pq.ParquetWriter("x.parquet", table.schema) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata(dict.fromkeys(map(str, range(1_000_001)), ""))
+    assert "over a million columns, row groups or keys" in refuse("fit", "x.parquet", "-o", "store")
 
 
 def test_one_row_group_is_held_at_a_time(monkeypatch):

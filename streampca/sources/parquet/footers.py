@@ -43,6 +43,7 @@ class ColumnChunks:
     numbers: list[int]  # of top-level integers, floats and booleans
     row_bytes: int  # that those take, decoded
     others: list[int]
+    texts: list[int]  # those of `others` that hold values of any length, except as categories
 
     @property
     def chunks(self) -> list[int]:
@@ -52,6 +53,7 @@ class ColumnChunks:
 @dataclass(frozen=True, eq=False)
 class ParquetSchema(Schema):
     leaves: tuple[tuple[str, ...], ...] = ()  # the path of each column chunk in a row group
+    byte_arrays: frozenset[int] = frozenset()  # the chunks whose values may be of any length
 
     @cached_property
     def spark_vectors(self) -> list[str]:
@@ -73,8 +75,18 @@ class ParquetSchema(Schema):
             column, chunks = self.columns.get(name), self.chunks.get(name, ())
             if column and len(column.path) == len(chunks) == 1 and types.is_plain_number(column.type):
                 sizes[chunks[0]] = -(-column.type.bit_width // 8)
-        others = (index for name in names for index in self.chunks.get(name, ()) if index not in sizes)
-        return ColumnChunks(list(sizes), sum(sizes.values()), list(dict.fromkeys(others)))
+        others = {index: name for name in names for index in self.chunks.get(name, ()) if index not in sizes}
+        texts = [index for index in others if index in self.byte_arrays and not self._is_category(others[index])]
+        return ColumnChunks(list(sizes), sum(sizes.values()), list(others), texts)
+
+    def _is_category(self, name: str) -> bool:
+        """Each batch of such a column has a copy of the dictionary, so short batches would only cost more."""
+        return name in self.columns and pa.types.is_dictionary(self.columns[name].type)
+
+
+def byte_arrays(metadata: pq.FileMetaData) -> frozenset[int]:
+    schema = metadata.schema
+    return frozenset(at for at in range(len(schema)) if schema.column(at).physical_type == "BYTE_ARRAY")
 
 
 def page_bytes(writer: str) -> int:
@@ -102,7 +114,13 @@ def _categories(written: bytes) -> tuple[str, ...]:
 def open_parquet(source: Any, **options: Any) -> pq.ParquetReader:
     """Unlike `ParquetFile`, this does no work in Python for each column."""
     parquet = pq.ParquetReader()
-    parquet.open(source, **READING, **options)
+    try:
+        parquet.open(source, **READING, **options)
+    except OSError as error:
+        if "Exceeded size limit" not in str(error):
+            raise
+        # This limit stays, or a damaged count could take all the memory there is.
+        raise ValueError("its footer lists over a million columns, row groups or keys, which is too many") from error
     return parquet
 
 

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from streampca.sources.long_text import TEXT_BYTES
 from streampca.sources.parquet.decoding import PANEL_COLUMNS, WORKING_BYTES, held_bytes, panel_columns
 from streampca.sources.parquet.footers import ParquetSchema
-from streampca.sources.parquet.text import BLOCK_BYTES
 from streampca.sources.part import SECTION_SLACK, Query, ReadCost
 
 LOCAL_BUFFER = 64 * 2**10  # per column; without one, PyArrow holds a whole row group
 REMOTE_BUFFER = 2 * 2**20
 COLUMN_BYTES = 20_000  # of a reader, beside its pages
+FOOTER_COPIES = 5  # that an open reader holds, parsed and not, where a footer is mostly metadata
 TEXT_COPIES = 3  # of a block of long text: in small batches, joined, and the one before
 WORTH_HOLDING = 3  # a row group that is decoded whole may take this many times what streaming it would
 SMALL_GROUP_BYTES = 32 * 2**20  # or this much in any case
@@ -34,14 +35,17 @@ class _Decoder(NamedTuple):
     panel: int = 0  # for a further panel at the same time
 
 
-def read_cost(query: Query, largest: Mapping[Encoding, tuple[int, int]], groups: int, label_row: int) -> ReadCost:
-    """`largest` gives the most rows and the most bytes in a row group, of `groups` in all."""
+def read_cost(
+    query: Query, largest: Mapping[Encoding, tuple[int, int]], groups: int, label_row: int, footer: int
+) -> ReadCost:
+    """`largest` gives the most rows and the most bytes in a row group, of `groups` in all. `footer` is the largest."""
     decoders = [_decoder(query, encoding, *sizes) for encoding, sizes in largest.items()]
     section = max(min(each.streamed - each.beside, each.held) for each in decoders)
     worth = (each.held for each in decoders if each.held <= max(WORTH_HOLDING * each.streamed, SMALL_GROUP_BYTES))
-    texts = TEXT_COPIES * BLOCK_BYTES * bool(query.labels)
+    texts = TEXT_COPIES * TEXT_BYTES * any(each.schema.select(query.names).texts for each in largest)
+    reader = COLUMN_BYTES * len(query.columns) + FOOTER_COPIES * footer
     return ReadCost(
-        least=max(each.beside for each in decoders) + section + COLUMN_BYTES * len(query.columns) + texts,
+        least=max(each.beside for each in decoders) + section + reader + texts,
         section=section,
         ideal_section=max([section, *worth]),
         per_thread=max(each.panel for each in decoders),

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from streampca.fs import paths
 from streampca.fs.storage import Storage
 from streampca.sources.files import File, check_unchanged, reading
+from streampca.sources.long_text import TEXT_BYTES
 from streampca.sources.parquet import decoding, footers, text
 from streampca.sources.parquet.footers import ColumnChunks, ParquetSchema
 from streampca.sources.parquet.memory_estimate import LOCAL_BUFFER, REMOTE_BUFFER, Encoding, read_cost
@@ -46,7 +47,9 @@ class ParquetFile(Part):
             if b"pandas.period" in fields or b"pandas.interval" in fields:
                 arrow = footers.with_pandas_types(footer)
             leaves = tuple(map(tuple, parquet.column_paths))
-            shared.setdefault(key, ParquetSchema(arrow.remove_metadata(), declared, leaves))
+            shared.setdefault(
+                key, ParquetSchema(arrow.remove_metadata(), declared, leaves, footers.byte_arrays(metadata))
+            )
         self.schema = schema = shared[key]
         self.spark = {name: footers.spark_counts(groups, schema.chunks[name]) for name in schema.spark_vectors}
 
@@ -76,7 +79,8 @@ class ParquetFile(Part):
             largest[encoding] = max((most_rows, *part.sections)), max((most_bytes, *part.group_bytes))
             for rows, size in zip(part.sections, part.group_bytes, strict=True) if query.labels else ():
                 label_row = max(label_row, size // max(rows, 1))
-        return read_cost(query, largest, sum(len(part.sections) for part in parts), label_row)
+        groups, footer = sum(len(part.sections) for part in parts), max(part.footer_bytes for part in parts)
+        return read_cost(query, largest, groups, label_row, footer)
 
     def read(self, piece: Piece, query: Query, how: Reading) -> Generator[Rows]:
         file, chunks, system = self.file, self.schema.select(query.names), how.storage.at(self.name)
@@ -118,9 +122,8 @@ class ParquetFile(Part):
         how: Reading,
     ) -> Iterator[pa.RecordBatch]:
         """A reader has one batch size, so long text gets a reader of its own."""
-        if not (
-            steps := text.steps(reopen, parquet.metadata, group, chunks.others, how.block_rows) if chunks.others else {}
-        ):
+        rows, room = min(self.sections[group], how.block_rows), max(how.text_bytes, TEXT_BYTES)
+        if not (steps := text.steps(reopen, parquet.metadata, group, chunks.texts, rows, room)):
             return self._decode(parquet, group, chunks, how)
         columns = {self.schema.leaves[index][0] for index in steps}  # the fields of a struct stay together
         long = [index for index in chunks.others if self.schema.leaves[index][0] in columns]

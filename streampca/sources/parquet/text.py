@@ -1,37 +1,45 @@
-"""Decodes a row group whose text may be far longer than its footer suggests, in blocks of bounded bytes."""
+"""Decodes a row group whose text may be far longer than its footer suggests, in blocks of bounded bytes.
+
+A footer gives only a chunk's encoded size. That says nothing of where its long values are, nor of how often those in
+its dictionary repeat.
+"""
 
 from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-lazy import pyarrow.compute as pc
 
 from streampca.core.grouping import runs
+from streampca.sources.long_text import TEXT_BYTES, longest_in_dictionaries
 from streampca.sources.parquet.decoding import TOO_SHORT, side_by_side
 
-BLOCK_BYTES = 8 * 2**20  # of each column of text
-STEP_ROWS = 128  # read at a time where nothing bounds a value's length
-_REPEATING = {"RLE_DICTIONARY", "PLAIN_DICTIONARY"}
+STEP_ROWS = 256  # read at a time where nothing bounds a value's length; with fewer, short values would be slow
+_IN_DICTIONARY = {"RLE_DICTIONARY", "PLAIN_DICTIONARY"}
 
 
 def steps(
-    reopen: Callable[..., pq.ParquetReader], metadata: pq.FileMetaData, group: int, chunks: list[int], block_rows: int
+    reopen: Callable[..., pq.ParquetReader],
+    metadata: pq.FileMetaData,
+    group: int,
+    chunks: list[int],
+    rows: int,
+    room: int,
 ) -> dict[int, int]:
-    """The chunks of text of which a block might be too large, each with the rows that may safely be read at once.
-
-    A chunk's size bounds its values together only if each is stored whole, not once in a dictionary or as a suffix.
-    """
-    found, group_metadata = {}, metadata.row_group(group)
-    rows = min(block_rows, group_metadata.num_rows)
+    """The chunks of text whose `rows` might outgrow their share of `room`, each with a safe count of rows."""
+    found = {}
     for index in chunks:
-        chunk = group_metadata.column(index)
-        if chunk.physical_type != "BYTE_ARRAY" or (size := chunk.total_uncompressed_size) * rows <= BLOCK_BYTES:
+        chunk, share = metadata.row_group(group).column(index), room // len(chunks)
+        if (size := chunk.total_uncompressed_size) * rows <= share:  # even if one value filled it, and every row had it
             continue
         longest = 0
-        if not _REPEATING.isdisjoint(chunk.encodings):
-            longest = _longest(next(reopen(read_dictionary=[index]).iter_batches(1, [group], [index], False)).column(0))
-        if longest * rows > BLOCK_BYTES or size > 2 * BLOCK_BYTES or "DELTA_BYTE_ARRAY" in chunk.encodings:
-            found[index] = max(min(STEP_ROWS, BLOCK_BYTES // (2 * max(longest, size // group_metadata.num_rows, 1))), 1)
+        if not _IN_DICTIONARY.isdisjoint(chunk.encodings):
+            longest = _longest_in_dictionary(reopen, group, index)
+            if size > share:  # the dictionary may have been large, and the budget must not count its remains
+                pa.default_memory_pool().release_unused()
+        # A value that is stored as a suffix of the one before is bounded by nothing.
+        if size + longest * rows > share or "DELTA_BYTE_ARRAY" in chunk.encodings:
+            usual = max(longest, size // metadata.row_group(group).num_rows, 1)
+            found[index] = max(min(STEP_ROWS, TEXT_BYTES // (2 * usual * len(chunks))), 1)
     return found
 
 
@@ -50,7 +58,10 @@ def beside(
             rows -= min(len(batch), rows)
 
     def joined(rows: int) -> Iterator[pa.RecordBatch]:
-        return map(pa.concat_batches, runs(take(rows), pa.RecordBatch.get_total_buffer_size, BLOCK_BYTES))
+        for batch in map(pa.concat_batches, runs(take(rows), pa.RecordBatch.get_total_buffer_size, TEXT_BYTES)):
+            yield batch
+            if batch.get_total_buffer_size() > TEXT_BYTES // 2:  # buffers of such uneven sizes are seldom reused
+                pa.default_memory_pool().release_unused()
 
     if blocks is None:
         while (first := next(more := joined(block_rows), None)) is not None:
@@ -66,10 +77,9 @@ def beside(
             raise ValueError(TOO_SHORT)
 
 
-def _longest(array: pa.Array) -> int:
-    """Of the values in its dictionary, which the first row brings whole."""
-    if pa.types.is_struct(array.type):
-        return max(map(_longest, array.flatten()), default=0)
-    if pa.types.is_dictionary(array.type):
-        return pc.max(pc.binary_length(array.dictionary)).as_py() or 0
-    return _longest(array.values) if hasattr(array, "values") else BLOCK_BYTES // STEP_ROWS
+def _longest_in_dictionary(reopen: Callable[..., pq.ParquetReader], group: int, index: int) -> int:
+    """Read as categories, the first row brings the whole dictionary."""
+    first = next(reopen(read_dictionary=[index]).iter_batches(1, [group], [index], False), None)
+    if first is None:
+        raise ValueError(TOO_SHORT)
+    return longest_in_dictionaries(first.column(0))
