@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streampca.sources.part import Rows
 
@@ -23,7 +24,9 @@ def longest_in_dictionaries(array: pa.Array) -> int:
     if not len(values) or values.type not in _OFFSETS:
         return 0
     # From the offsets, since a small command should not have to load Arrow's compute kernels.
-    offsets = np.frombuffer(values.buffers()[1], _OFFSETS[values.type], values.offset + len(values) + 1)
+    offsets: NDArray[np.integer] = np.frombuffer(
+        values.buffers()[1], _OFFSETS[values.type], values.offset + len(values) + 1
+    )
     return int(np.diff(offsets[values.offset :]).max())
 
 

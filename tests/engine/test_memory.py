@@ -47,7 +47,6 @@ def test_the_peak_does_not_grow_with_files_or_row_groups():
         ((60, 100_000), []),
         ((60, 100_000), ["--missing=mean"]),
         ((2500, 4000), ["--method=krylov"]),
-        ((4000, 600), ["--missing=mean", "--method=gram"]),
     ],
 )
 def test_the_amount_that_a_refusal_names_is_enough(shape, flags):
@@ -57,6 +56,15 @@ def test_the_amount_that_a_refusal_names_is_enough(shape, flags):
         x[rng.random(shape) < 0.05] = np.nan
     write("x.parquet", vectors(x), use_dictionary=False)
     assert_named_amount_is_enough("-k", "3", *flags)
+
+
+def test_a_summary_of_gaps_in_every_column_is_budgeted():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((4000, 600), np.float32)
+    x[rng.random(x.shape) < 0.01] = np.nan
+    write("x.parquet", vectors(x))
+    assert peak("x.parquet", "-o", "auto", "--missing=mean", "--memory=300MB") < 300e6
+    assert_named_amount_is_enough("--missing=mean", "--method=gram")
 
 
 def assert_named_amount_is_enough(*flags):
@@ -79,7 +87,7 @@ def test_a_footer_with_a_huge_attribute_is_read_and_budgeted():
 def long_labels(kind):
     """The distinct labels, and which of them each row has. Spelled out, they take more than the limit."""
     if kind == "in the last rows":
-        return ["a", *(f"{n:05d}" * 1000 for n in range(30_000))], np.r_[np.zeros(300_000, int), 1:30_001]
+        return ["a", *(f"{n:05d}" * 2000 for n in range(30_000))], np.r_[np.zeros(300_000, int), 1:30_001]
     return ["x" * 20_000 + str(n) for n in range(20)], np.random.default_rng(0).integers(20, size=25_000)
 
 

@@ -127,17 +127,17 @@ def test_float32_products_notice_rounding_in_any_column(level, earlier):
 
 
 @pytest.mark.parametrize("stored", [np.float32, np.float16])
-def test_usual_embeddings_keep_float32_products_and_few_columns_are_multiplied_twice(stored, monkeypatch):
+def test_usual_embeddings_keep_float32_products_and_little_is_multiplied_twice(stored, monkeypatch):
     x = with_spectrum(np.random.default_rng(0), 8192, np.arange(1, 257) ** -0.5).astype(stored).astype(np.float32)
     doubled, product = [], scatter._cross_product
 
     def watched(rows):
-        doubled.append(rows.size * (rows.dtype == np.float64))
+        doubled.append(rows.size * rows.shape[1] * (rows.dtype == np.float64))
         return product(rows)
 
     monkeypatch.setattr(scatter, "_cross_product", watched)
     assert 0 < solve(summary_of(x, "gram32", step=4096), Options(10)).error <= 1e-6
-    assert sum(doubled) <= scatter.PROBE_ROWS * 256 + x.size / 10
+    assert sum(doubled) <= (scatter.PROBE_ROWS + len(x) / 10) * 256**2  # multiplications
 
 
 def test_float32_products_of_deficient_rank():
