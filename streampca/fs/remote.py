@@ -1,23 +1,26 @@
 """Any fsspec URL, treated as an object store: flat listings, whole-object writes, put-if-absent."""
 
 import errno
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 import fsspec
 
 from streampca.errors import SettingsError, one_line
 from streampca.fs.ranges import Ranges
+from streampca.fs.remote_errors import number_of
 from streampca.fs.secrets import hidden
+from streampca.fs.stamps import content_stamp_of, tag_of
 from streampca.fs.system import Stat, for_each
 
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
-STAMPS = ("ETag", "etag", "generation", "Last-Modified")
 TIMES = ("LastModified", "last_modified", "mtime", "created")
 UPLOAD_PART = 16 * 2**20
-LASTING_ERRORS = {FileNotFoundError: errno.ENOENT, FileExistsError: errno.EEXIST, PermissionError: errno.EACCES}
+_IN_MEMORY = threading.Lock()  # fsspec's memory:// checks and then writes, but only threads share it
 _CREDENTIALS = "Check the credentials in the environment, or under `storage_options` in a config file"
 
 
@@ -32,6 +35,9 @@ class Remote:
 
     def __init__(self, protocol: str, options: Mapping[str, Mapping[str, Any]]) -> None:
         self.protocol, self.options = protocol, _options_for(protocol, options)
+        # Other back ends accept `mode="create"` too, but check and then write, which no probe can tell.
+        self.creates_atomically = protocol in EXTRAS or protocol == "memory"
+        self._may_have_folders = EXTRAS.get(protocol) == "azure"  # real ones, in ADLS Gen2
 
     @contextmanager
     def _using(self, path: str) -> Iterator[Any]:
@@ -60,18 +66,22 @@ class Remote:
             text = one_line(hidden(words or type(error).__name__, self.options))
             if isinstance(error, TypeError) and "keyword argument" in text:
                 raise SettingsError(f"`storage_options` do not suit {self.protocol}://: {text}.") from None
-            code = next((code for kind, code in LASTING_ERRORS.items() if isinstance(error, kind)), errno.EIO)
-            if "Credential" in type(error).__name__ or code == errno.EACCES:
-                code, text = errno.EACCES, f"{text}. {_CREDENTIALS}"
+            if (code := number_of(error)) == errno.EACCES:
+                text = f"{text}. {_CREDENTIALS}"
             elif "support range requests" in text:
                 code, text = errno.ENOTSUP, "its server ignores requests for a range of bytes, which Parquet needs"
-            elif "PreconditionFailed" in str(error.__cause__):  # s3fs recognises only Amazon's wording
-                code = errno.EEXIST
             raise OSError(code, text) from None
 
     def stat(self, path: str, resolve: bool = True) -> Stat | None:
-        with self._using(path) as backend, suppress(FileNotFoundError):
-            return _entry(path, backend.info(path))
+        try:
+            with self._using(path) as backend, suppress(FileNotFoundError):
+                return _entry(path, backend.info(path))
+        except PermissionError:
+            # Credentials for all that starts with `folder/` do not reach the name `folder` itself.
+            with suppress(OSError):
+                if self.children(path):
+                    return folder_entry(path)
+            raise
         return None
 
     def _below(self, folder: str, listing: Callable[[Any], Iterable[dict[str, Any]]]) -> list[Stat]:
@@ -90,8 +100,14 @@ class Remote:
         return self._below(folder, lambda backend: backend.ls(folder, detail=True))
 
     def _files(self, folder: str) -> list[Stat]:
-        found = self._below(folder, lambda backend: backend.find(folder, detail=True).values())
-        return [entry for entry in found if not entry.is_folder]
+        return [entry for entry in self._find(folder) if not entry.is_folder]
+
+    def _find(self, folder: str, with_folders: bool = False) -> list[Stat]:
+        def listing(backend: Any) -> Iterable[dict[str, Any]]:
+            found = backend.find(folder, withdirs=with_folders, detail=True)
+            return found.values() if isinstance(found, dict) else ()  # for a file, adlfs gives a list of its name
+
+        return self._below(folder, listing)
 
     def walk(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> Iterator[Stat]:
         closed: dict[str, float] = {}
@@ -128,7 +144,7 @@ class Remote:
             raise
 
     def create(self, path: str, content: bytes) -> None:
-        with self._using(path) as backend:
+        with self._using(path) as backend, _IN_MEMORY if self.protocol == "memory" else nullcontext():
             backend.pipe_file(path, content, mode="create")
 
     def move(self, source: str, target: str) -> None:
@@ -138,15 +154,28 @@ class Remote:
 
     def remove(self, targets: Iterable[str]) -> None:
         """By exact names: fsspec's own `rm` takes a name with [ or * for a pattern, and hides failures."""
-        found = for_each(lambda path: [entry.path for entry in self._files(path)] or [path], list(targets), str)
-        for_each(self._remove_file, [path for each in found for path in each], str)
+        named, files, folders = list(targets), [], []
+        found = for_each(lambda path: self._find(path, self._may_have_folders), named, str)
+        for target, below in zip(named, found, strict=True):
+            files += [entry.path for entry in below if not entry.is_folder] if below else [target]
+            folders += [target, *(entry.path for entry in below if entry.is_folder)] if below else []
+        for_each(self._remove_file, files, str)
+        self.remove_if_empty(folders)
 
     def _remove_file(self, path: str) -> None:
         with self._using(path) as backend, suppress(FileNotFoundError):
             backend.rm_file(path)
 
     def remove_if_empty(self, folders: Iterable[str]) -> None:
-        """An object store has no empty folders."""
+        """Most object stores have no empty folders."""
+        if self._may_have_folders:
+            for _, level in groupby(sorted(set(folders), key=_depth, reverse=True), _depth):
+                for_each(self._remove_folder, list(level), str)
+
+    def _remove_folder(self, path: str) -> None:
+        with suppress(OSError):  # as on a disk: someone may have just written in it
+            if (entry := self.stat(path)) and entry.is_folder and not self.children(path):
+                self._remove_file(path)
 
 
 class _Upload:
@@ -170,6 +199,10 @@ class _Upload:
     close = flush
 
 
+def _depth(path: str) -> int:
+    return path.count("/")
+
+
 def _real(path: str) -> str:
     """s3:// and s3a:// reach the same object."""
     scheme, _, rest = path.partition(":")
@@ -184,5 +217,7 @@ def _entry(path: str, info: dict[str, Any]) -> Stat:
     moment = next((info[key] for key in TIMES if info.get(key)), 0.0)
     moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
     modified = moment.timestamp() if isinstance(moment, datetime) else float(moment)
-    stamp = next((str(info[key]).strip('"') for key in STAMPS if info.get(key)), repr(modified))
-    return Stat(path, _real(path), info.get("size") or 0, stamp, modified, info["type"] == "directory")
+    size, is_folder, tag = info.get("size") or 0, info["type"] == "directory", tag_of(info) or repr(modified)
+    if stamp := content_stamp_of(info):
+        return Stat(path, _real(path), size, stamp, modified, is_folder, etag=tag)
+    return Stat(path, _real(path), size, tag, modified, is_folder)

@@ -1,5 +1,6 @@
 """The few operations that streampca needs of a file system."""
 
+import errno
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -15,15 +16,17 @@ class Stat(NamedTuple):
     path: str
     real: str  # with links resolved
     size: int
-    stamp: str  # changes whenever the content does: a nanosecond mtime or an ETag
+    stamp: str  # changes whenever the content does: a nanosecond mtime, a hash, a generation or an ETag
     modified: float
     is_folder: bool = False
     inode: int = 0  # a file keeps it when it is renamed or linked; 0 where the file system has none
     hard_link: tuple[int, int] | None = None  # device and inode, if the file has several names
+    etag: str = ""  # where the stamp is something better. Older records hold this in its place
 
 
 class FileSystem(Protocol):
     is_local: bool
+    creates_atomically: bool  # whether `create` is known to keep its promise
 
     def stat(self, path: str, resolve: bool = True) -> Stat | None:
         """Without `resolve`, which takes a call for each folder of the path, `real` may hold links."""
@@ -69,6 +72,13 @@ def for_each[T, R](
         return list(pool.map(function, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def is_full(error: BaseException | None) -> bool:
+    """Whether the error, or the one that it explains, is for want of space."""
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return error is not None and is_full(error.__cause__)
 
 
 @contextmanager

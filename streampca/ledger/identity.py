@@ -21,7 +21,7 @@ from streampca.sources.files import File
 from streampca.sources.formats import WHOLLY_SAMPLED, Opener
 from streampca.sources.part import Part
 
-_CONTENT_HASH = re.compile(r"[0-9a-f]{32}(-\d+)?")  # an S3 ETag
+_CONTENT_HASH = re.compile(r"[0-9a-f]{32}(-\d+)?")  # an S3 ETag, or an MD5 from GCS or Azure
 
 
 class Proof(IntEnum):
@@ -98,7 +98,8 @@ class _Search:
             if not (now := self.listed.get(was.real) or by_path.get(was.path)):
                 continue
             is_swapped = was.inode not in (0, now.inode) and (now.inode, now.size, now.stamp) in owners
-            if now.fingerprint[:3] == was.fingerprint[:3] and not is_swapped and now.real not in taken:
+            is_alike = (now.real, now.size) == (was.real, was.size) and now.has_stamp(was.stamp)
+            if is_alike and not is_swapped and now.real not in taken:
                 self.same[entry] = now
                 taken.add(now.real)
             else:

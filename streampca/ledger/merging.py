@@ -67,7 +67,7 @@ def _may_be_one(one: Entry, other: Entry) -> bool:
 
 def _is_one(one: Entry, other: Entry) -> bool:
     a, b = one.file, other.file
-    return a.stamp == b.stamp and (a.real == b.real or a.inode == b.inode != 0)
+    return (a.has_stamp(b.stamp) or b.has_stamp(a.stamp)) and (a.real == b.real or a.inode == b.inode != 0)
 
 
 def _refuse_overlaps(entries: list[Entry], others: list[Entry], recipe: Recipe, runner: Runner, of_all: bool) -> None:

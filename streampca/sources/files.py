@@ -21,22 +21,27 @@ class File:
     path: str  # as the input reached it
     real: str  # the same with links resolved
     size: int
-    stamp: str  # a nanosecond mtime or an ETag; empty in a Delta table, which never changes a file
+    stamp: str  # as in `Stat`; empty in a Delta table, which never changes a file
     hive: str  # its partition, as `key=value/…`
     format: str = field(default="parquet", compare=False)
     inode: int = field(default=0, compare=False)
     modified: float = field(default=0.0, compare=False)
     columns: tuple[str, ...] = field(default=(), compare=False)  # of its table, if any; it may hold hidden ones too
+    etag: str = field(default="", compare=False)  # as in `Stat`
 
     @classmethod
     def at(cls, stat: Stat, format: str = "parquet") -> File:
         hive = hive_of(paths.parent(stat.path))
-        return cls(stat.path, stat.real, stat.size, stat.stamp, hive, format, stat.inode, stat.modified)
+        return cls(stat.path, stat.real, stat.size, stat.stamp, hive, format, stat.inode, stat.modified, etag=stat.etag)
 
     @property
     def fingerprint(self) -> tuple[str, int, str, str]:
         """While this stays the same, the file is taken to be unchanged and is not opened."""
         return self.real, self.size, self.stamp, self.hive
+
+    def has_stamp(self, stamp: str) -> bool:
+        """Its own, or the ETag that an older record holds for it."""
+        return stamp in (self.stamp, self.etag or self.stamp)
 
     @property
     def folder(self) -> str:
@@ -69,7 +74,7 @@ def reading(file: File, storage: Storage) -> Iterator[None]:
 
 def check_unchanged(file: File, storage: Storage) -> None:
     now = storage.at(file.path).stat(file.path, resolve=False)
-    if not now or now.size != file.size or file.stamp not in (now.stamp, ""):
+    if not now or now.size != file.size or file.stamp not in (now.stamp, now.etag, ""):
         raise DataError(
             f"{file.path} {'changed' if now else 'vanished'} while it was being read. Run again; "
             "if writers are at work in this folder, set `input.min_age`."

@@ -10,7 +10,7 @@ from typing import Any
 
 from streampca.errors import StoreError
 from streampca.fs import paths
-from streampca.fs.system import FileSystem, explained
+from streampca.fs.system import FileSystem, explained, is_full
 from streampca.store import codec
 
 FORMAT = 2
@@ -107,13 +107,13 @@ class Log:
                 try:
                     self.system.create(path, content)
                     return
-                except OSError:
+                except OSError as error:
                     # The reply may have been lost, or a retry may have met its own object: the entry decides.
                     if (found := self.peek(commit.number)) == content:
                         return
                     if found is not None:
                         raise LostRace from None
-                    if not attempts_left:
+                    if not attempts_left or isinstance(error, PermissionError) or is_full(error):
                         raise
 
     def peek(self, number: int) -> bytes | None:
