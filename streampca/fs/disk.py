@@ -12,15 +12,18 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from streampca.fs import paths
+from streampca.fs import gate, paths
 from streampca.fs.system import Stat
 
 _TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.tmp")
+# How file systems say that they have no links. Windows' own codes arrive as EINVAL, and SMB's as EACCES.
+_NO_LINKS = {errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EACCES}
 SMALL_BYTES = 256 * 2**10  # one read of such a file is quicker than one for each column
 
 
 class Disk:
     is_local = True
+    creates_atomically = True
 
     def stat(self, path: str, resolve: bool = True) -> Stat | None:
         return _entry(path, _real(path) if resolve else path)
@@ -119,6 +122,25 @@ def flush_folders(files: Iterable[str], top: str) -> None:
                 os.close(handle)
 
 
+def point(link: str, folder: str) -> bool:
+    """Replaces whatever is at `link` with a link to the folder; or with nothing, if the disk has no symbolic links."""
+    if os.path.isdir(link) and not os.path.islink(link):  # as some ways of copying leave it
+        _remove(link)
+    temporary = temporary_beside(link)
+    try:
+        try:
+            os.symlink(folder, temporary, target_is_directory=True)
+        except OSError as error:
+            if error.errno not in _NO_LINKS:
+                raise
+            _remove(link)  # it would lead somewhere stale
+            return False
+        os.replace(temporary, link)
+        return True
+    finally:
+        _remove(temporary)
+
+
 def _remove(path: str) -> None:
     """Unlike `shutil.rmtree`, it goes on where another process is deleting or writing in the same tree."""
     try:
@@ -137,10 +159,9 @@ def _link(source: str, target: str) -> None:
     try:
         os.link(source, target)
     except OSError as error:
-        if error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
-            cause = "its file system has no hard links, which commits need. Use another disk, or a bucket's own URL"
-            raise OSError(error.errno, cause) from error
-        raise
+        if error.errno not in _NO_LINKS:
+            raise
+        gate.publish(source, target, carrier=temporary_beside(target))
 
 
 def _real(path: str) -> str:

@@ -76,6 +76,7 @@ def rollback(store: Store, number: int) -> Result:
             drift=drift,
             bytes=0,
         )
+        store.check_keeps_writers_apart()
         store.commit(head, version)
         return replace(result, version=version.number, files=files, drift=drift)
 

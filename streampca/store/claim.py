@@ -53,6 +53,12 @@ def is_claimed(system: FileSystem, path: str) -> bool:
 
 def claim(system: FileSystem, path: str) -> None:
     """Marks the folder as a store, and makes sure that two writers cannot both create one name."""
+    if not system.creates_atomically:
+        raise StoreError(
+            f"A store cannot be written at {path}: {paths.protocol(path)}:// has no conditional write, so two runs "
+            "could overwrite each other's commits. Name a path on a disk, or a URL in S3, GCS or Azure. "
+            "A store that is there already can be read, and copied as a whole."
+        )
     marker, content = f"{path}/{STORE_MARKER}", b"This folder is a streampca store.\n"
     with explained(StoreError, f"create the store {path}"):
         with suppress(FileExistsError):

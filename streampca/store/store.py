@@ -13,7 +13,7 @@ from streampca.core.model.model import Model
 from streampca.core.summary.summary import Summary
 from streampca.errors import SettingsError, StoreError
 from streampca.fs import paths
-from streampca.fs.disk import flush_folders, is_temporary, temporary_beside
+from streampca.fs.disk import flush_folders, is_temporary, point
 from streampca.fs.storage import Storage
 from streampca.fs.system import FileSystem, explained
 from streampca.ledger import moves
@@ -29,6 +29,7 @@ _LEDGER = "state/ledger.parquet"
 _MODEL = "state/model.parquet"
 _TOTAL = "state/total.parquet"
 _TOTAL_KEY = ""  # as in format 1, whose files have one summary and no keys
+FIRST_TO_GO = "loadings.parquet"  # when a prune must delete before it commits: see `prune._make_room`
 
 _ROLL_BACK = "Restore it from a backup, `rollback` to a version that is whole, or fit into a new folder."
 
@@ -69,15 +70,30 @@ class Store:
             raise SettingsError(
                 f"Version {number} {was}: {self.path} holds versions {head.oldest} to {head.version.number}."
             )
-        return Snapshot(self, self.log.find(number))
+        version = self.log.find(number)
+        with explained(StoreError, f"read version {number} of {self.path}"):
+            is_whole = self.system.stat(f"{self.path}/{version.folder}/{FIRST_TO_GO}", resolve=False)
+        if not is_whole:
+            raise StoreError(
+                f"Version {number} of {self.path} has lost files, as when a prune on a full disk is cut short. Restore "
+                f"{version.folder} from a backup, or `prune` with `--keep-versions {head.version.number - number}`."
+            )
+        return Snapshot(self, version)
 
     def check_is_ours(self) -> bool:
         """Whether the store exists yet. Refuses a place that holds anything else."""
         return is_claimed(self.system, self.path)
 
     def create(self) -> None:
-        if not (self.check_is_ours() and self.log.head()):
+        if self.check_is_ours() and self.log.head():
+            self.check_keeps_writers_apart()
+        else:
             self._check_has_not_lost_its_log()
+            claim(self.system, self.path)
+
+    def check_keeps_writers_apart(self) -> None:
+        """Before any write to a store that exists, since it may have been copied to where it is."""
+        if not self.system.is_local:
             claim(self.system, self.path)
 
     def _check_has_not_lost_its_log(self) -> None:
@@ -145,6 +161,7 @@ class Store:
 
     def amend(self, head: Commit, ledger: Ledger) -> Commit:
         """Records where the current version's files are now. That changes no output, so it is no new version."""
+        self.check_keeps_writers_apart()
         name = f"{self.summary_folder(head.number + 1)}/{uuid.uuid4().hex}.ledger.parquet"
         self.write(name, content := ledgers.encode_ledger(ledger, self.path))
         flush_folders([f"{self.path}/{name}"], self.path)
@@ -165,20 +182,14 @@ class Store:
         return commit
 
     def repair_latest(self) -> None:
-        """Points `latest` at the current version, and again if the log moved meanwhile."""
+        """Points `latest` at the current version, and again if the log moved meanwhile. Not every disk can."""
         link = f"{self.path}/latest"
         while self.system.is_local and (head := self.log.head()):
             if os.path.islink(link) and os.readlink(link) == head.version.folder:
                 return
-            temporary = temporary_beside(link)
             with explained(StoreError, f"point {link} at version {head.version.number}, which is published"):
-                if os.path.isdir(link) and not os.path.islink(link):  # as some ways of copying leave it
-                    self.system.remove([link])
-                try:
-                    os.symlink(head.version.folder, temporary, target_is_directory=True)
-                    os.replace(temporary, link)
-                finally:
-                    self.system.remove([temporary])
+                if not point(link, head.version.folder):
+                    return
 
 
 def _version_prefix(entry: int) -> str:

@@ -1,6 +1,5 @@
 """Stores that are damaged, newer than this release, or not stores at all."""
 
-import errno
 import json
 import os
 import shutil
@@ -95,13 +94,3 @@ def test_a_folder_of_other_things_is_never_written_to(lake):
     Path(STORE, "thesis.tex").write_text("mine")
     assert "not a streampca store" in lake.refused()
     assert os.listdir(STORE) == ["thesis.tex"]
-
-
-def test_a_disk_without_hard_links_is_refused_before_any_reading(lake, opened, monkeypatch):
-    def refusing(*_):
-        raise OSError(errno.EPERM, "Operation not permitted")
-
-    lake.put("a")
-    monkeypatch.setattr(os, "link", refusing)
-    assert "no hard links" in lake.refused()
-    assert not opened
