@@ -3,14 +3,16 @@
 import re
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from streampca.errors import StoreError
 from streampca.fs import paths
 from streampca.fs.disk import is_temporary
-from streampca.fs.system import Stat, explained
+from streampca.fs.system import Stat, explained, is_full
 from streampca.store.log import Commit
-from streampca.store.store import Store
+from streampca.store.store import FIRST_TO_GO, Store
 
 GRACE = 7 * 86_400  # what a killed run left is kept this long, so that the next can resume from it
 _OWNED = re.compile(r"(?P<folder>versions/(?P<draft>\d+)-[0-9a-f]{12})(?:/.*)?|summaries/(?P<summary>\d+)/.*")
@@ -58,12 +60,48 @@ def _contents(store: Store) -> list[Stat]:
 
 
 def prune(store: Store, head: Commit, pruning: Pruning) -> None:
-    """Commits first, so that no rollback can choose a version that is being deleted."""
+    """Commits first, so that no rollback can choose a version that is being deleted, unless the disk is full."""
+    if pruning.versions or pruning.targets:
+        try:
+            store.check_keeps_writers_apart()
+        except StoreError as error:
+            if not is_full(error):  # a full server refuses the probe too
+                raise
     if pruning.versions:
-        oldest = pruning.versions[-1] + 1
-        store.log.append(Commit(head.number + 1, head.version, oldest, pruning.store_bytes))
+        commit = Commit(head.number + 1, head.version, pruning.versions[-1] + 1, pruning.store_bytes)
+        _append(store, commit, _make_room(store, head, pruning))
+    with suppress(StoreError):  # a full disk may have no room for the link until afterwards
+        store.repair_latest()
+    _delete(store, pruning.targets)
     store.repair_latest()
+
+
+def _append(store: Store, commit: Commit, sacrifices: Iterator[list[str]]) -> None:
+    while True:
+        try:
+            return store.log.append(commit)
+        except StoreError as error:
+            if not is_full(error) or (targets := next(sacrifices, None)) is None:
+                raise
+        _delete(store, targets)
+
+
+def _make_room(store: Store, head: Commit, pruning: Pruning) -> Iterator[list[str]]:
+    """What to delete while the disk has no room for the log entry, the least missed first."""
+    with suppress(StoreError):  # an earlier prune may have begun on the old versions
+        yield plan_prune(store, head, keep=head.version.number).targets
+
+    # The log still offers these versions. `Store.open` refuses them once the first file has gone.
+    folders = [target for target in pruning.targets if (owned := _OWNED.fullmatch(target)) and owned["folder"]]
+    yield [f"{folder}/{FIRST_TO_GO}" for folder in folders]
+    with explained(StoreError, f"list {store.path}"):
+        outputs = [entry.path for folder in folders for entry in store.system.children(f"{store.path}/{folder}")]
+    yield [path.removeprefix(f"{store.path}/") for path in outputs if paths.name(path) != "state"]
+    yield pruning.targets
+
+
+def _delete(store: Store, targets: list[str]) -> None:
     with explained(StoreError, f"delete from {store.path}"):
-        store.system.remove(f"{store.path}/{target}" for target in pruning.targets)
-        folders = {paths.parent(target) for target in pruning.targets if target.startswith("summaries/")}
+        store.system.remove(f"{store.path}/{target}" for target in targets)
+        folders = {paths.parent(target) for target in targets if target.startswith("summaries/")}
         store.system.remove_if_empty(f"{store.path}/{folder}" for folder in folders)

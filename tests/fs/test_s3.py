@@ -219,6 +219,32 @@ def test_a_server_that_ignores_conditions_cannot_hold_a_store(s3, bucket):
         assert "ignores conditional writes" in refuse(*fit(bucket))
 
 
+def test_a_store_that_was_copied_to_such_a_server_takes_no_commit(s3, bucket):
+    for name, rows in (("a", B), ("b", B + 1)):
+        bucket.write(f"data/{name}.parquet", rows)
+        succeed(*fit(bucket, "--no-scores"))
+    bucket.write("data/c.parquet", B + 2)
+    store, before = f"{bucket.url}/store", bucket.contents()
+    with s3.spoiling(lambda request, environ, _: environ.pop("HTTP_IF_NONE_MATCH", None) and None):
+        for command in (fit(bucket), ["rollback", store, 1, *S3], ["prune", store, "--keep-versions", 1, *S3]):
+            assert "ignores conditional writes" in refuse(*command)
+    assert bucket.contents() == before
+
+
+def test_a_prune_frees_space_on_a_server_that_is_full(s3, bucket):
+    for rows in (B, B + 1):
+        bucket.write("data/a.parquet", rows)
+        succeed(*fit(bucket))
+
+    def full(request, *_):
+        is_full = request.method == "PUT" and len(bucket.contents("store/summaries/")) > 1
+        return is_full and failure(507, "XMinioStorageFull")
+
+    with s3.spoiling(full):
+        assert succeed("prune", f"{bucket.url}/store", "--keep-versions", 1, *S3)["versions"] == [1]
+    assert_is_pca_of(bucket, succeed("show", f"{bucket.url}/store", *S3), B + 1)
+
+
 @pytest.mark.parametrize(("count", "width", "group"), [(40_000, 12, 10_000), (12_000, 160, None)])
 def test_only_the_needed_columns_are_fetched(s3, bucket, count, width, group):
     rows = np.random.default_rng(1).standard_normal((count, width))
