@@ -18,9 +18,11 @@ from tests.support import write
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-for name in [name for name in os.environ if name.startswith(("AWS_", "DASK_"))]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "DASK_", "GOOGLE_", "MINIO_"))]:
     del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["GCSFS_NO_TELEMETRY"] = "1"
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"  # or gcsfs uses gRPC too, which no mock serves
 
 
 @pytest.fixture(autouse=True)

@@ -150,3 +150,24 @@ class Bucket:
 
     def tables(self, prefix):
         return [pq.read_table(io.BytesIO(data)) for key, data in self.contents(prefix).items() if ".parquet" in key]
+
+
+@contextmanager
+def serving(answer):
+    """Yields the port of a server whose responses are answer(request), made one at a time."""
+    from werkzeug import Request
+    from werkzeug.serving import make_server
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    lock = threading.Lock()
+
+    def application(request):
+        with lock:
+            return answer(request)
+
+    server = make_server("127.0.0.1", 0, Request.application(application), threaded=True)
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    try:
+        yield server.server_port
+    finally:
+        server.shutdown()
