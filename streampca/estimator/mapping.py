@@ -34,7 +34,9 @@ def of_features(
     data: Any, fit: Fit, function: Callable[..., Any], names: Sequence[str], container: str, runner: Runner
 ) -> Any:
     parts = parts_of(data, fit, runner)
-    return _mapped(Rowwise(recipe_for(parts, fit, runner), function, names, container, fit.model), parts, fit, runner)
+    return _mapped(
+        Rowwise(recipe_for(parts, fit, runner), function, names, container, fit.model, fit.tally), parts, fit, runner
+    )
 
 
 def reconstructed(data: Any, fit: Fit, model: Model, runner: Runner) -> Any:

@@ -11,6 +11,7 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
+from streampca.core.factors import Array
 from streampca.errors import DataError, SettingsError, some, suggest
 from streampca.features import roles, vectors
 from streampca.features.recipe import Recipe
@@ -105,7 +106,7 @@ class Catalog:
             return "text" if roles.is_identifier(name) or self._is_utf8(name) else None
         return "an identifier" if any(map(types.is_whole, entry.types)) and roles.is_identifier(name) else None
 
-    def _roles_by_values(self, names: list[str]) -> dict[str, str]:
+    def _roles_by_values(self, names: list[str]) -> dict[str, str | None]:
         """Each column is judged in the first part that has it. A footer can show that most need no look."""
         found, every = {}, set(self.entries)
         firsts = {id(part.schema): part for part in reversed(self._originals) if part.rows}
@@ -114,16 +115,19 @@ class Catalog:
             own = [name for name in names if name in columns and name not in repeated]
             own = [name for name in own if columns[name].kind is Kind.NUMBER or not part.file]
             names = [name for name in names if name not in columns] if len(firsts) > 1 else []
-            large = set(part.may_reach(own, roles.LEAST_CLOCK, self.samples.storage)) if own else set()
-            if own := [name for name in own if name in large or roles.is_suspect(name)]:
+            reaching = set(part.may_reach(own, roles.LEAST_CLOCK, self.samples.storage)) if own else set()
+            if own := [name for name in own if name in reaching or roles.is_suspect(name)]:
                 sample = self.samples.numbers(part.first_rows, own)
-                is_large = (sample >= roles.LEAST_CLOCK).any(axis=0).tolist()
-                for place, name in enumerate(own):
-                    if (is_large[place] or roles.is_suspect(name)) and (
-                        role := roles.role_of(name, sample[:, place], every)
-                    ):
-                        found[name] = role
+                is_large, is_empty = (sample >= roles.LEAST_CLOCK).any(axis=0), np.isnan(sample).all(axis=0)
+                for name, values, large, empty in zip(own, sample.T, is_large.tolist(), is_empty.tolist(), strict=True):
+                    if large or roles.is_suspect(name) or (empty and part.schema.may_round((name,))):
+                        found[name] = roles.role_of(name, self._first_present(name) if empty else values, every)
         return found
+
+    def _first_present(self, name: str) -> Array:
+        """The first block of a numeric column that has any value."""
+        blocks = (types.to_numpy(each).astype(np.float64) for each in self._blocks(name, Kind.NUMBER))
+        return next((each for each in blocks if not np.isnan(each).all()), np.empty(0))
 
     def _is_utf8(self, name: str) -> bool:
         """Impala and old Hive write text as bare bytes."""

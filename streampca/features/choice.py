@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from streampca.errors import DataError, SettingsError, some
 from streampca.features.catalog import Catalog
 from streampca.features.recipe import FeatureColumn, Recipe, Step
-from streampca.features.roles import is_identifier
+from streampca.features.roles import is_identifier, is_list_of_identifiers
 from streampca.fs import paths
 from streampca.sources import types
 from streampca.sources.types import Kind
@@ -124,6 +124,8 @@ def left_out(catalog: Catalog, used: Collection[str], wishes: Wishes) -> dict[st
             reasons[name] = Kind.NULL.value if entry.kind is Kind.NULL else f"of type {entry.types[0]}"
         elif wishes.columns is not None and name not in named:
             reasons[name] = NOT_NAMED
+        elif entry.kind is Kind.VECTOR and is_list_of_identifiers(name):
+            reasons[name] = "lists of identifiers"
         else:
             reasons[name] = "lists that are short or differ in length" if entry.kind is Kind.VECTOR else "not a feature"
     return reasons
@@ -172,7 +174,8 @@ def _default_features(catalog: Catalog, among: list[str]) -> dict[str, int | Non
     numeric = [name for name, kind in kinds.items() if kind is Kind.NUMBER and not catalog.entries[name].is_derived]
     labels = catalog.labels_among(numeric)
     scalars = [name for name in numeric if name not in labels]
-    lengths = {name: catalog.vector_length(name) for name, kind in kinds.items() if kind is Kind.VECTOR}
+    lists = (name for name, kind in kinds.items() if kind is Kind.VECTOR and not is_list_of_identifiers(name))
+    lengths = {name: catalog.vector_length(name) for name in lists}
     # A Spark vector was assembled to be the features, perhaps from the columns beside it.
     assembled = {name for name in lengths if any(map(types.is_spark_vector, catalog.entries[name].types))}
     long = {name: length for name, length in lengths.items() if length and length > len(scalars)}

@@ -1,5 +1,7 @@
 """Numbers that stand for a missing value: those that `nodata` names, and common ones that it should have named."""
 
+import json
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
@@ -7,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.core.factors import Array
 from streampca.core.model.model import Model
 from streampca.errors import GuardError, count, some
 from streampca.features.recipe import Recipe
@@ -17,9 +20,10 @@ COMMON = np.array(sorted([*_NINES, *_FILLS, 65_535, 9.96921e36, *(-each for each
 LEAST = 999  # in size; a block whose values are all smaller needs no closer look
 NEAR = 1 / 3  # another value on a marker's side of 0, and more than this share of it, shows that it is a measurement
 FAR = 5  # standard deviations of the other values
-FAR_FROM_A_MODEL = 20
+FAR_FOR_A_PRICE = 50  # in new rows, which may be too few to show that large values are usual
 LEAST_SHARE, LEAST_VARIANCE_SHARE = 0.01, 0.1  # it may be a coincidence unless it has either
 LEAST_REPEATS = 3  # of a positive one that could be a price
+MOST_NAMED = 20  # columns, in advice
 
 _APART, _AMONG = "marker:", "marker among others:"  # keys of a tally go on with the value, a colon and the feature
 
@@ -33,31 +37,37 @@ def without(values: NDArray[Any], markers: Sequence[float]) -> NDArray[Any]:
     return np.where(is_marker, np.nan, values) if is_marker.any() else values
 
 
-def tally_of(values: Any, recipe: Recipe) -> Counter[str]:
-    """Of the common markers that are a feature's least or greatest value in this block, (n, d)."""
+def tally_of(values: Any, recipe: Recipe, first: int = 0) -> Counter[str]:
+    """Of the common markers that are a feature's least or greatest value in this block, from feature `first` on."""
     tally: Counter[str] = Counter()
     if isinstance(values, np.ndarray):
         ends = np.stack([np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)])
     else:
         ends = np.stack([values.nanmin(axis=0).toarray().ravel(), values.nanmax(axis=0).toarray().ravel()])
-    for side, feature in zip(*np.nonzero(~np.isnan(found := _common(ends)) & recipe.is_watched), strict=True):
+    is_watched = recipe.is_watched[first : first + values.shape[1]]
+    for side, feature in zip(*np.nonzero(~np.isnan(found := _common(ends)) & is_watched), strict=True):
         if ((marker := found[side, feature]) > 0) == side:
             column = values[:, feature] if isinstance(values, np.ndarray) else values[:, [feature]].toarray().ravel()
             others = column[np.isnan(_common(column))]
             kind = _AMONG if (others / marker > NEAR).any() else _APART
-            tally[f"{kind}{marker:.10g}:{recipe.names[feature]}"] = int((column == ends[side, feature]).sum())
+            name = recipe.names[first + feature]
+            tally[f"{kind}{marker:.10g}:{name}"] = int((column == ends[side, feature]).sum())
     return tally
 
 
-def refuse_in_fit(tally: Mapping[str, int], rows: int, model: Model, recipe: Recipe) -> None:
+def are_among(tally: Mapping[str, int]) -> bool:
+    return any(key.startswith(_APART) for key in tally)
+
+
+def refuse_in_fit(tally: Mapping[str, int], rows: int, mean: Array, sdev: Array, recipe: Recipe) -> None:
     """The other values' mean and variance follow from the feature's own, less the marker's rows."""
     found = {}
     for (marker, feature), times in _apart(tally, recipe).items():
         observed = rows - tally.get(f"missing:{recipe.names[feature]}", 0) * (recipe.missing == "mean")
-        if times >= observed or (0 < marker < 1e5 and times < LEAST_REPEATS):
+        if times >= observed or (_may_be_a_price(marker) and times < LEAST_REPEATS):
             continue
-        share, scatter = times / observed, model.sdev[feature] ** 2 * (rows - 1)
-        distance = (marker - model.mean[feature]) / (1 - share)
+        share, scatter = times / observed, sdev[feature] ** 2 * (rows - 1)
+        distance = (_prepared(marker, feature, recipe) - mean[feature]) / (1 - share)
         own = times * (1 - share) * distance**2
         is_far = distance**2 > FAR**2 * (scatter - own) / (observed - times)
         if is_far and (share >= LEAST_SHARE or own >= LEAST_VARIANCE_SHARE * scatter):
@@ -66,15 +76,27 @@ def refuse_in_fit(tally: Mapping[str, int], rows: int, model: Model, recipe: Rec
         _stop(found, recipe, "")
 
 
-def refuse_in_new_rows(model: Model, recipe: Recipe, tally: Mapping[str, int]) -> None:
-    found = {
-        (marker, feature): times
-        for (marker, feature), times in _apart(tally, recipe).items()
-        if abs(marker - model.mean[feature]) > FAR_FROM_A_MODEL * model.sdev[feature]
-        if not 0 < marker < 1e5 or times >= LEAST_REPEATS
-    }
+def refuse_in_new_rows(tally: Mapping[str, int], fitted: Mapping[str, int], model: Model, recipe: Recipe) -> None:
+    """`fitted` is the tally of the model's own rows. What passed there passes here, unless there is more of it."""
+    found, passed = {}, _apart(fitted, recipe) if are_among(tally) else {}
+    for (marker, feature), times in _apart(tally, recipe).items():
+        least = FAR_FOR_A_PRICE if _may_be_a_price(marker) else FAR
+        is_far = abs(_prepared(marker, feature, recipe) - model.mean[feature]) > least * model.sdev[feature]
+        if is_far and times > passed.get((marker, feature), 0):
+            found[marker, feature] = times
     if found:
         _stop(found, recipe, "fit again, and ")
+
+
+def _may_be_a_price(marker: float) -> bool:
+    return 0 < marker < 1e5
+
+
+def _prepared(marker: float, feature: int, recipe: Recipe) -> float:
+    """In the model's units. One that has no logarithm gives NaN, which is not far from anything."""
+    if (step := recipe.features[feature].step) == "none":
+        return marker
+    return math.log(marker + (step == "log1p")) if marker > 0 else math.nan
 
 
 def _common(values: NDArray[Any]) -> NDArray[np.float64]:
@@ -97,10 +119,26 @@ def _apart(tally: Mapping[str, int], recipe: Recipe) -> dict[tuple[float, int], 
 
 def _stop(found: Mapping[tuple[float, int], int], recipe: Recipe, first: str) -> NoReturn:
     where = [f"{marker:.10g} in {count(n, 'row')} of {recipe.names[at]!r}" for (marker, at), n in found.items()]
-    listed = ", ".join(dict.fromkeys(f"{marker:.10g}" for marker, _ in found))
+    known = {pattern: list(values) for pattern, values in recipe.nodata}
+    listed = {pattern: list(values) for pattern, values in known.items()}
+    columns = {recipe.features[at].column for _, at in found}
+    for marker, at in found:  # the same number may well be a measurement in another column
+        values = listed.setdefault(recipe.features[at].column if len(columns) <= MOST_NAMED else "*", [])
+        values += [marker] * (marker not in values)
+    exempt: dict[str, list[float]] = known | {
+        column: [] for column in (sorted(columns) if len(columns) <= MOST_NAMED else "*")
+    }
     missing = " with `missing: drop` or `missing: mean`" if recipe.missing == "error" else ""
+    nulls = "write the other markers as nulls, and " * any(recipe.markers.get(column) for column in columns)
     message = (
-        f"The input has {some(where, 3)}, far from all other values. If that marks missing data, {first}set "
-        f"`nodata: [{listed}]`{missing}. If it is a measurement, {first}set `nodata: []`."
+        f"The input has {some(where, 3)}, far from all other values. If that marks missing data, take such rows out, "
+        f"or {first}set `nodata: {_setting(listed)}`{missing}. "
+        f"If it is a measurement, {nulls}{first}set `nodata: {_setting(exempt)}`."
     )
     raise GuardError({"nodata": message})
+
+
+def _setting(nodata: Mapping[str, Sequence[float]]) -> str:
+    """As both YAML and Python take it."""
+    lists = {name: ", ".join(f"{each:.10g}" for each in values) for name, values in nodata.items()}
+    return "{" + ", ".join(f"{json.dumps(name, ensure_ascii=False)}: [{text}]" for name, text in lists.items()) + "}"

@@ -1,7 +1,6 @@
 """Features that go by position, for arrays and other parts whose columns have no names."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 from streampca.errors import DataError, some
@@ -30,7 +29,7 @@ def matched(parts: Sequence[Part], recipe: Recipe, has_names: bool, storage: Sto
     if width != recipe.width:
         raise DataError(f"X has {width} features, but PCA is expecting {recipe.width} features as input.")
     if sources:
-        return replace(recipe, sources=sources)
+        return recipe.renamed(sources)
     if has_names and not recipe.query.is_plain:
         plain = {source.column for source in recipe.sources if source.step == "none"}
         plain -= {recipe.weights, *(condition.column for condition in recipe.conditions)}

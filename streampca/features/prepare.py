@@ -74,17 +74,13 @@ class Preparation:
             return values
         ends = accumulate(len(columns) * source.width for source, columns in self.recipe.runs)
         spans = zip(self.recipe.runs, pairwise([0, *ends]), strict=True)
-        parts = [self._unmarked(values[:, start:end], source) for (source, _), (start, end) in spans]
-        return (
-            parts[0]
-            if len(parts) == 1
-            else np.hstack(parts)
-            if isinstance(values, np.ndarray)
-            else sparse.hstack(parts, "csr")
-        )
+        parts = [self._unmarked(values[:, start:end], source.column) for (source, _), (start, end) in spans]
+        if len(parts) == 1:
+            return parts[0]
+        return np.hstack(parts) if isinstance(values, np.ndarray) else sparse.hstack(parts, "csr")
 
-    def _unmarked(self, values: Matrix, source: FeatureColumn) -> Matrix:
-        if not (found := self.recipe.markers.get(source.column)):
+    def _unmarked(self, values: Matrix, column: str) -> Matrix:
+        if not (found := self.recipe.markers.get(column)):
             return values
         if isinstance(values, np.ndarray) or 0 in found:
             return markers.without(values if isinstance(values, np.ndarray) else values.toarray(), found)
@@ -94,7 +90,13 @@ class Preparation:
         self.tally.update(markers.tally_of(values, self.recipe))
         if self.size > EXACT_INTEGERS and self.rows.part.may_round(self.recipe.feature_columns):
             features = np.unique(_find(values, lambda numbers: np.abs(numbers) > EXACT_INTEGERS)[1])
-            self.tally.update(f"rounded:{self.recipe.names[feature]}" for feature in features)
+            names = (self.recipe.names[feature] for feature in features)
+            self.tally.update(f"rounded:{name}" for name in names if not self._is_constant(name))
+
+    def _is_constant(self, name: str) -> bool:
+        """As the part has it, before any rounding."""
+        is_column = self.rows.matrix is None and name in self.rows.part.schema.columns
+        return is_column and len(self.rows) > 1 and len(self.rows.column(name).drop_null().unique()) == 1
 
     def _keep(self, values: Matrix, weights: Any, wanted: Mask) -> tuple[Matrix, Any]:
         self.kept = np.ones(len(self.rows), bool) if self.kept is None else self.kept
@@ -108,7 +110,7 @@ class Preparation:
                 values = self._one_hot(source)
             else:
                 values = self._vector(source) if source.length else self._scalars(columns)
-                values = self._unmarked(values, source)
+                values = self._unmarked(values, source.column)
                 if source.step != "none":
                     values = self._logarithm(values, source.step, sum(part.shape[1] for part in parts))
             parts.append(values)
@@ -150,6 +152,10 @@ class Preparation:
 
     def _one_hot(self, source: FeatureColumn) -> NDArray[Any]:
         places, missing = map(self._passing, filters.places_among(source.categories, source.column, self.rows))
+        if self.recipe.markers.get(source.column) and self.rows.part.schema.are_numbers((source.column,)):
+            missing = missing | (places < 0) & np.isnan(
+                self._unmarked(self._scalars((source.column,)), source.column)[:, 0]
+            )
         values = np.equal.outer(np.arange(source.width), places).T.astype(np.float64)
         values[missing] = np.nan
         self.tally[f"unlisted:{source.column}"] = int(np.count_nonzero((places < 0) & ~missing))
@@ -168,11 +174,13 @@ class Preparation:
                 self.recipe.names[first + columns[at]], rows[at], f"{outside[at]:g}, which has no {step},", remedy
             )
         numbers = values if isinstance(values, np.ndarray) else values.data
+        if np.fmax.reduce(numbers, None, initial=0) >= markers.LEAST:
+            self.tally.update(markers.tally_of(values, self.recipe, first))
         logs = function(np.where(numbers <= floor, np.nan, numbers) if len(rows) else numbers, dtype=np.float64)
         return logs if numbers is values else type(values)((logs, values.indices, values.indptr), values.shape)
 
     def _weights(self, name: str) -> NDArray[np.float64]:
-        weights = self._scalars((name,))[:, 0].astype(np.float64)
+        weights = self._unmarked(self._scalars((name,)), name)[:, 0].astype(np.float64)
         if (wrong := (weights < 0) | np.isinf(weights)).any():
             row = int(wrong.argmax())
             self._fail(name, row, f"the weight {weights[row]:g}", "Weights must be finite and at least 0.")

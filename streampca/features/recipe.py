@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.errors import SettingsError
 from streampca.features.filters import Condition, any_rules_out
 from streampca.sources.part import Query
 
@@ -69,20 +70,35 @@ class Recipe:
 
     @cached_property
     def markers(self) -> dict[str, tuple[float, ...]]:
-        """By column, for those that `nodata` reaches: the values of all the patterns that do."""
+        """By column, for those that `nodata` reaches: the values of all the patterns that do, unless one has none."""
         found: dict[str, tuple[float, ...]] = {}
         for pattern, values in self.nodata:
-            for column in (
-                [pattern] if pattern in self.feature_columns else fnmatch.filter(self.feature_columns, pattern)
-            ):
-                found[column] = (*found.get(column, ()), *values)
+            for column in self.reached_by(pattern):
+                found[column] = (*found.get(column, ()), *values) if values and found.get(column) != () else ()
         return found
+
+    def reached_by(self, pattern: str) -> list[str]:
+        """Of the columns that may hold markers: the features and the weights."""
+        columns = [*self.feature_columns, *filter(None, [self.weights])]
+        return [pattern] if pattern in columns else fnmatch.filter(columns, pattern)
 
     @cached_property
     def is_watched(self) -> NDArray[np.bool_]:
         """Whether each feature is searched for common markers. `nodata: []` says that it has none."""
-        each = [source.step == "none" and self.markers.get(source.column) != () for source in self.sources]
+        each = [self.markers.get(source.column) != () for source in self.sources]
         return np.repeat(each, [source.width for source in self.sources])
+
+    def renamed(self, sources: tuple[FeatureColumn, ...]) -> Recipe:
+        """Features that had only positions, under names. Their markers go with them."""
+        recipe = replace(self, sources=sources)
+        if all(pattern == "*" for pattern, _ in self.nodata):
+            return recipe
+        nodata: dict[str, set[tuple[float, ...] | None]] = {}
+        for old, new in zip(self.features, recipe.features, strict=True):
+            nodata.setdefault(new.column, set()).add(self.markers.get(old.column))
+        if uneven := next((column for column, each in nodata.items() if len(each) > 1), None):
+            raise SettingsError(f"`nodata` differs between features, so they cannot be the one vector {uneven!r}.")
+        return replace(recipe, nodata=tuple((name, each) for name, (each,) in nodata.items() if each is not None))
 
     @cached_property
     def width(self) -> int:

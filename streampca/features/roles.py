@@ -18,12 +18,21 @@ _IDENTIFIER = re.compile(
     r"|Unnamed: 0(?:\.\d+)*|\.\.\.1|__index_level_\d+__|__null_dask_index__"  # an index that has lost its metadata
     r"|_row-(?:id|commit-version)-col-.*|_last_updated_sequence_number|_commit_version|_pos|__\$\w+"  # of lakes
 )
-_MAYBE_COUNTER = re.compile(r"(?i:row|no|nr|seq|serial|line)|X|#|level_\d+|column0|")
-_CLOCK = re.compile(r"time|date|epoch|\b(?:ts|dt|at|day|unix|utc|created|updated|modified|inserted|deleted)\b")
-_AMOUNT = re.compile(
-    r"duration|elapsed|latency|uptime|runtime|cpu|amount|asset|balance|budget|bytes|cost|debt|gdp|income|price|profit|"
-    r"revenue|sales|total|value|volume|\b(?:cap|marketcap|hz|usd|eur|gbp|jpy|cny|krw|inr|cents|size|sum)\b"
+_MAYBE_COUNTER = re.compile(
+    r"(?i:row|rownames?|no|nr|seqn?|serial|line|s\.? ?no\.?|.*_id_.*)|X|#|level_\d+|column0|_c0|"
 )
+_CLOCK = re.compile(
+    r"time|date|epoch|yyyy|expir|"
+    r"\b(?:t|ts|dt|at|day|unix|utc|created|updated|modified|inserted|deleted|seen|login|started|ended)\b"
+)
+_SURELY_CLOCK = re.compile(r"timestamp|epoch|unix")
+_FINE_UNIT = re.compile(r"\b(?:ns|us|ms|nanos|micros|millis)\b")
+_AMOUNT = re.compile(
+    r"duration|elapsed|latency|uptime|runtime|cpu|amount|asset|balance|budget|bytes|capital|cost|debt|deposit|equity|"
+    r"gdp|income|liabilit|notional|price|profit|revenue|sales|spend|total|turnover|value|volume|"
+    r"\b(?:cap|marketcap|mktcap|hz|usd|eur|gbp|jpy|cny|krw|inr|cents|size|sum|disk|mem|memory|free)\b"
+)
+_IDENTIFIERS = re.compile(r"(?i:ids|.*[_ ]ids)|.*[a-z]I[dD]s")
 BY_VALUES = COUNTER, DATE, CLOCK = "a row counter", "a date", "a time since 1970"
 LEAST_CLOCK = 9e8  # no column whose values are all smaller holds times since 1970
 AGREEMENT = 0.9  # a clock may have some zeros and other stand-ins
@@ -37,6 +46,10 @@ _FINE_UNITS = (1e3, 1e6, 1e9)
 def is_identifier(name: str) -> bool:
     """By its name. It must also hold whole numbers."""
     return bool(_IDENTIFIER.fullmatch(name))
+
+
+def is_list_of_identifiers(name: str) -> bool:
+    return bool(_IDENTIFIERS.fullmatch(name))
 
 
 @lru_cache(maxsize=4096)
@@ -55,11 +68,13 @@ def role_of(name: str, sample: Array, others: set[str]) -> str | None:
     if is_whole and _MAYBE_COUNTER.fullmatch(name) and len(values) >= LEAST_COUNT and (np.diff(values) == 1).all():
         return COUNTER
     words = _words(name)
-    if _AMOUNT.search(words) or not len(values := values[values != 0]):
+    is_surely_clock = bool(_SURELY_CLOCK.search(words))
+    if (_AMOUNT.search(words) and not is_surely_clock) or not len(values := values[values != 0]):
         return None
     if _CLOCK.search(words):
-        spans = [_RECENT, *((_PLAUSIBLE[0] * unit, _PLAUSIBLE[1] * unit) for unit in _FINE_UNITS)]
-        if is_whole and _mostly(_is_date(values)):
+        spans = [(_PLAUSIBLE[0] * unit, _PLAUSIBLE[1] * unit) for unit in _FINE_UNITS]
+        spans += [] if _FINE_UNIT.search(words) else [_PLAUSIBLE if is_surely_clock else _RECENT]
+        if is_whole and any(_mostly(_is_date(values // clock)) for clock in (1, 10**4, 10**6)):
             return DATE
     else:
         spans = [(_RECENT[0] * unit, _RECENT[1] * unit) for unit in _FINE_UNITS] if is_whole else []
@@ -67,7 +82,7 @@ def role_of(name: str, sample: Array, others: set[str]) -> str | None:
 
 
 def _is_date(values: Array) -> NDArray[np.bool_]:
-    """Written as 20260131."""
+    """Written as 20260131, once any time of day is cut off."""
     year, month, day = values // 10_000, values // 100 % 100, values % 100
     return (year >= 1900) & (year <= 2100) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
 

@@ -29,7 +29,7 @@ def refuse_strays(parts: Sequence[Part], recipe: Recipe, labels: Collection[str]
         if features[schema]:
             raise DataError(f"{name} shares no feature with {by_schema[data[0]][0].name}: it has {has}. {_REMEDY}")
         # Without features its rows can only be dropped, which suits an earlier file of the same table.
-        if known.isdisjoint(schema.columns) or recipe.missing == "mean":
+        if known.isdisjoint(schema.columns) or recipe.missing != "drop":
             raise DataError(
                 f"{name} has none of the features ({some(recipe.feature_columns, 3)}): it has {has}. "
                 f"{'Check that this is the right data for this model.' if recipe.is_replay else _REMEDY}"

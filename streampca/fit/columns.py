@@ -1,6 +1,5 @@
 """The columns of a fit: chosen the first time, and pinned from then on."""
 
-import fnmatch
 from dataclasses import replace
 
 from streampca.errors import SettingsError, some, suggest
@@ -85,7 +84,7 @@ def _chosen(
 def _with_nodata(recipe: Recipe, source: Input) -> Recipe:
     names = recipe.feature_columns
     for pattern, _ in (nodata := source.markers):
-        if pattern not in names and not fnmatch.filter(names, pattern):
+        if not recipe.reached_by(pattern):
             raise SettingsError(f"`nodata` names {pattern!r}, which is no feature. {suggest(pattern, names)}")
     return replace(recipe, nodata=nodata) if nodata else recipe
 

@@ -66,15 +66,21 @@ def solved(total: Summary, pipeline: Pipeline) -> Model:
 
 def check_values(outcome: Fit) -> None:
     """Refuses a model of markers for missing data, or of integers that float64 has blurred."""
-    if not (model := outcome.model) or not outcome.tally:
+    recipe, tally, rows = outcome.recipe, outcome.tally, outcome.rows
+    if rows < 2 or not tally:
         return
-    recipe = outcome.recipe
-    markers.refuse_in_fit(outcome.tally, outcome.rows, model, recipe)
-    rounded = (name for name in recipe.names if f"rounded:{name}" in outcome.tally)
+    if outcome.model:
+        mean, sdev = outcome.model.mean, outcome.model.sdev
+    elif isinstance(outcome.total, Summary) and (moments := outcome.total.moments()).weight:
+        mean, sdev = moments.shift + moments.residual, np.sqrt(moments.scatter / moments.weight * rows / (rows - 1))
+    else:
+        return
+    markers.refuse_in_fit(tally, rows, mean, sdev, recipe)
+    rounded = (name for name in recipe.names if f"rounded:{name}" in tally)
     for name, place in ((name, recipe.places[name]) for name in rounded):
-        if np.spacing(abs(model.mean[place])) > TOLERANCE * model.sdev[place]:
+        if np.spacing(abs(mean[place])) > TOLERANCE * sdev[place]:
             raise DataError(
-                f"Column {name!r} holds integers near {model.mean[place]:.3g} that differ too little for float64 to "
+                f"Column {name!r} holds integers near {mean[place]:.3g} that differ too little for float64 to "
                 "tell them apart. Subtract a constant from it, or leave it out with `exclude`."
             )
 

@@ -14,6 +14,7 @@ from streampca.core.summary.summary import Form, Summary, merge
 from streampca.engine.runner import Runner
 from streampca.engine.shape import BLOCK_BYTES, block_rows
 from streampca.errors import SettingsError
+from streampca.features import markers
 from streampca.features.matching import matched
 from streampca.features.reading import read_prepared
 from streampca.fit import fitting, guards
@@ -155,6 +156,8 @@ class HeldFit:
         grown = HeldFit(before, self.skipped, self.loaded, self.seen, frozenset(), self.lost_rows, waiting)
         if len(waiting) >= WAITING_BLOCKS or sum(block.values.size for block in waiting) >= WAITING_VALUES:
             grown.fit  # noqa: B018  summarises them
+        if any(markers.are_among(block.tally) for block in blocks):  # now, while these rows can still be turned away
+            fitting.check_values(grown.fit)
         return grown
 
     def _signed(self, fit: Fit) -> Fit:

@@ -41,7 +41,12 @@ def merged(ours: Fit, theirs: Fit, runner: Runner) -> Fit:
 
 def named(fit: Fit, features: tuple[FeatureColumn, ...]) -> Fit:
     """The same rows, with names for features that had only positions."""
-    recipe = replace(fit.recipe, sources=features)
+    recipe, pipeline = fit.recipe.renamed(features), fit.pipeline
+    if recipe.nodata != fit.recipe.nodata:
+        nodata = {column: list(map(repr, values)) for column, values in recipe.nodata}
+        fit = replace(
+            fit, pipeline=pipeline.model_copy(update={"input": pipeline.input.model_copy(update={"nodata": nodata})})
+        )
     names = dict(zip(fit.recipe.names, recipe.names, strict=True))
 
     def renamed(tally: Counter[str]) -> Counter[str]:

@@ -16,6 +16,7 @@ from streampca.ledger import witnesses
 from streampca.ledger.entries import Entry, Presence, Standing
 from streampca.ledger.identity import Whereabouts, is_lookalike, keys_conflict
 from streampca.ledger.witnesses import Verdict
+from streampca.sources.discovery.tables import is_committed
 from streampca.sources.files import File
 from streampca.sources.formats import Opener
 
@@ -132,8 +133,8 @@ class _Inquiry:
         by_folder: dict[str, list[Entry]] = defaultdict(list)
         for entry, verdict in vanished:
             is_recent, folder = entry.presence is Presence.PRESENT, entry.file.folder
-            # A partition whose files are swapped for others has been written again, perhaps with corrections.
-            is_backfill = is_recent and (entry.file.hive or folder in rewritten)
+            # A partition or table whose files are swapped has been written again, perhaps with corrections.
+            is_backfill = is_recent and (entry.file.hive or is_committed(entry.file) or folder in rewritten)
             is_suspect = is_backfill or (verdict is Verdict.UNKNOWN and (is_recent or not entry.witnesses))
             if is_suspect and folder in self.by_folder:
                 by_folder[folder].append(entry)

@@ -105,7 +105,7 @@ def convert(
                 _record_move(each, entry, copies, folder, layout, opener)
             tally = sum(finished.values(), passes.score(scoring, pending, runner))
             if is_scoring:
-                markers.refuse_in_new_rows(snapshot.model, recipe, tally)
+                markers.refuse_in_new_rows(tally, snapshot.state.tally, snapshot.model, recipe)
 
     changed = sum(file.real in backlog.stems for file in backlog.files)
     files = {"added": len(parts) - changed, "changed": changed, "removed": len(backlog.removed)}

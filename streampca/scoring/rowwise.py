@@ -1,6 +1,6 @@
 """A model's function of rows, applied to parts in Python. The result is lazy if the input is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -34,11 +34,12 @@ class Rowwise(NamedTuple):
     names: Sequence[str]
     container: str = "default"  # or pandas, or polars; or `vector`, for the one column by itself
     model: Model | None = None  # whose features the rows are, if they are any
+    fitted: Mapping[str, int] | None = None  # the tally of its rows
 
     def apply(self, prepared: Prepared, out: NDArray[Any]) -> None:
         """A row that was dropped gets NaN."""
         if self.model and prepared.block.tally:
-            markers.refuse_in_new_rows(self.model, self.recipe, prepared.block.tally)
+            markers.refuse_in_new_rows(prepared.block.tally, self.fitted or {}, self.model, self.recipe)
         with within_range(prepared.rows.part.name):
             made = self.function(prepared.block.values, prepared.has_gaps, out.dtype == np.float32)
             if prepared.kept is None:

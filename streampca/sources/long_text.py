@@ -32,7 +32,8 @@ def longest_in_dictionaries(array: pa.Array) -> int:
 
 def cut_for_categories(rows: Rows, labels: tuple[str, ...], room: int) -> Iterator[Rows]:
     """Categories take little room as they are read, but a cast or a writer may spell out every row's."""
-    names = [name for name in labels if name in rows.part.schema.columns] if rows.matrix is None else []
+    schema = rows.part.schema  # a repeated name is refused where the labels are taken
+    names = [name for name in labels if name in schema.columns and name not in schema.repeated and rows.matrix is None]
     longest = sum(longest_in_dictionaries(rows.column(name)) for name in names)
     if longest * len(rows) <= max(room, TEXT_BYTES):
         yield rows

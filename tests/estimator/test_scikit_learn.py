@@ -70,6 +70,7 @@ def test_results_equal_those_of_a_full_svd(name, components, whiten):
     assert_close(ours.components_, theirs.components_)
     assert_close(ours.transform(table), scores)
     assert_close(ours.inverse_transform(scores), theirs.inverse_transform(scores))
+    theirs.whiten = False  # or it would multiply each variance in twice
     assert_close(ours.get_covariance(), theirs.get_covariance())
     if np.linalg.cond(theirs.get_covariance()) < 1e9:  # else scikit-learn's inverse has too few digits to compare
         assert_close(ours.get_precision(), theirs.get_precision(), 1e-7)

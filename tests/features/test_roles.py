@@ -36,11 +36,17 @@ LABELS = {
     "id": COUNTER * 7.0,
     **dict.fromkeys(["row_number", "row_nr", "rowid", "idx", "level_0", "USERID", "...1", "Unnamed: 0.1"], COUNTER),
     "X": COUNTER + 1,
+    "SEQN": COUNTER + 80_000,
+    "timestamp": SECONDS // 2,
+    "last_login": SECONDS,
+    "TIMESTAMP_START": 202601010000 + COUNTER,
 }
 MEASUREMENTS = {
     "time": RNG.integers(1, 5000, N),
     "time_ms": RNG.exponential(1e4, N),
     "revenue": SECONDS,
+    "response_time_ns": SECONDS,
+    "disk_used": SECONDS * 1000,
     "market_cap": SECONDS * 1000,
     "population": SECONDS,
     "holdings": (RNG.lognormal(28, 2, N)).astype(np.int64),
@@ -71,6 +77,19 @@ def test_clocks_counters_and_codes_are_labels(name):
 @pytest.mark.parametrize("name", MEASUREMENTS)
 def test_measurements_that_look_like_them_are_features(name):
     assert features_by_front(name, MEASUREMENTS[name]) == [["x", name, "y"]] * 7
+
+
+def test_a_column_is_judged_by_its_first_values_that_are_not_null():
+    late = np.arange(5000) >= 3000
+    columns = {"x": np.resize(X, 5000), "user_id": np.where(late, 7.0, np.nan)}
+    table = pa.table(columns | {"closed": pa.array(np.resize(SECONDS * 1000, 5000), mask=~late)})
+    for data in (table, write("data/a.parquet", table)):
+        assert list(PCA().fit(data).feature_names_in_) == ["x"]
+
+
+def test_a_list_of_identifiers_is_no_embedding():
+    write("data/a.parquet", {"x": X, "y": Y, "item_ids": np.arange(5 * N).reshape(N, 5).tolist()})
+    assert succeed(*FIT)["columns"]["left_out"] == {"item_ids": "lists of identifiers"}
 
 
 def test_a_clock_is_fitted_when_it_is_named_and_a_store_keeps_it():

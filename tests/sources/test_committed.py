@@ -65,6 +65,23 @@ def test_a_databricks_overwrite_replaces_rows_that_are_still_on_the_disk():
     succeed(*FIT, "--accept").assert_is_pca_of(rows)
 
 
+@pytest.mark.parametrize("command", [(*FIT, "--set=refit.mode=append"), ("update", "model", "data")])
+@pytest.mark.parametrize("writer", ["Databricks", "Delta"])
+def test_an_overwrite_never_counts_beside_the_rows_that_it_replaced(command, writer):
+    def overwrite(job):
+        if writer == "Databricks":
+            return run_job(job, removes=[job - 1])
+        rows = np.random.default_rng(job).standard_normal((100, 2))
+        write_deltalake("data", pa.table(list(rows.T), ["x", "y"]), mode="overwrite")
+        return rows
+
+    overwrite(1)
+    succeed(*(command if "fit" in command else FIT))
+    rows = overwrite(2)
+    assert "rewrites" in refuse(*command, status=3)
+    succeed(*command, "--set=refit.rewrites=replace").assert_is_pca_of(rows)
+
+
 def test_a_job_counts_once_it_commits_and_after_its_markers_are_vacuumed():
     first, second = run_job(111), run_job(222, commits=False)
     succeed(*FIT).assert_is_pca_of(first)

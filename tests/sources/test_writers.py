@@ -72,8 +72,8 @@ def test_int96_times_beyond_the_nanosecond_range_survive():
 
 CAUSES = {
     "at least 2 rows": "column_chunk_key_value_metadata datapage_v2_empty_datapage.snappy nested_structs.rust "
-    "nonnullable.impala single_nan",
-    "no numeric column": "geography-lines geography-points geography-polygons list_columns old_list_structure "
+    "nonnullable.impala old_list_structure single_nan",
+    "no numeric column": "geography-lines geography-points geography-polygons list_columns "
     "repeated_no_annotation repeated_primitive_no_list",
     "constant": "float16_zeros_and_nans nan_in_stats nested_lists.snappy nested_maps.snappy "
     "plain-dict-uncompressed-checksum rle-dict-snappy-checksum",

@@ -41,6 +41,8 @@ class Listing:
         return self.files
 
     def nothing_at(self, path: str) -> DataError:
+        if path in self.skipped and path not in self.absent:
+            return DataError(f"The input {path} is not read: {self.skipped[path]}. Leave it out, or name its folder.")
         passed = [f"{paths.name(file)} ({why})" for file, why in self.skipped.items() if paths.is_within(file, path)]
         problem = (
             f"The input {path} does not exist."

@@ -29,6 +29,11 @@ def home_of(entry: Stat | File) -> str:
     return entry.path if paths.protocol(entry.path) else entry.real
 
 
+def is_committed(file: File) -> bool:
+    """By a Delta table's log or a Databricks job, either of which can overwrite it with a file of another name."""
+    return not file.stamp or bool(OF_A_JOB.match(paths.name(file.path)))
+
+
 class Tables:
     """Each folder is asked about once, and each log is read once."""
 
