@@ -58,7 +58,8 @@ class Survey:
     def trial(self, parts: Iterable[Part]) -> Model | None:
         """The model of the longest part's first rows, which shows how well-conditioned the rest will be."""
         part, recipe = max(parts, key=lambda each: each.rows), self.columns.recipe
-        blocks = read_prepared([part.whole()], recipe, Reading(self.opener.storage, TRIAL_ROWS, first_only=True))
+        how = Reading(self.opener.storage, max(TRIAL_ROWS, 5 * recipe.width), first_only=True)
+        blocks = read_prepared([part.whole()], recipe, how)
         with closing(blocks), suppress(DataError):  # the real pass reports it
             first = next(blocks, None)
             if first and len(first.block) > 2 * recipe.width:

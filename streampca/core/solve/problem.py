@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streampca.core.factors import Array
 from streampca.core.model.choosing import choose
 from streampca.core.model.model import Model, Options, oriented
-from streampca.core.precision import GRAM_ERROR, SINGLE_TOLERANCE, TOLERANCE
+from streampca.core.precision import GRAM_ERROR, SINGLE_SHIFT_ERROR, SINGLE_TOLERANCE, TOLERANCE
 from streampca.core.solve import krylov, spectrum
 from streampca.core.solve.spectrum import Spectrum
 from streampca.core.summary.moments import Moments
@@ -121,7 +121,7 @@ class Eigenproblem:
             whitened=self.options.whiten,
             gram_error=gram_error,
             sensitivity=sensitivity,
-            error=from_gram * gram_error + noise * sensitivity,
+            error=from_gram * gram_error + (noise * sensitivity + SINGLE_SHIFT_ERROR if noise else 0),
             is_single=moments.single,
             tail=np.zeros(3) if found.tail is None else found.tail,
         )

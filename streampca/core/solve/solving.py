@@ -24,7 +24,7 @@ def solve(summary: Summary, options: Options) -> Model:
     """The PCA of the summarised rows, with an estimate of its own error. Raises DataError for unusable data."""
     problem = Eigenproblem(summary.moments(), options)
     found = _iterative_spectrum(summary, problem) or _dense_spectrum(summary, problem)
-    return problem.model(found, from_gram=summary.form == "gram", noise=summary.noise)
+    return problem.model(found, from_gram=summary.form == "gram", noise=summary.total_noise)
 
 
 def solve_by_products(

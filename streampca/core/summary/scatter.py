@@ -1,6 +1,6 @@
 """Accumulators for the scatter matrices of blocks, each about its own mean.
 
-From fastest to most accurate: float32 products, a float64 Gram matrix, and preconditioned CholeskyQR.
+The faster is a float64 Gram matrix, and the more accurate is preconditioned CholeskyQR. `single` has a third.
 
 A block arrives as `shifted` (n, d), its rows less an estimate of their mean, and `residual` (d,), which is √n times the
 mean of `shifted`. Its scatter is then shiftedᵀ·shifted − residual·residualᵀ.
@@ -16,10 +16,6 @@ from streampca.core.factors import Array, stacked, unit_diagonal
 from streampca.core.precision import GRAM_ERROR, TOLERANCE
 from streampca.core.summary.preconditioner import NULL_ROUNDINGS, Preconditioner, rounding_floor
 
-PROBE_ROWS = 1024  # enough to show the error, which arises as a BLAS sums a few hundred rows at a time
-ACCUMULATION_ERROR = 1e-7  # allowed on top of the measured error, for adding up those partial sums
-UNBIASED_ERROR = 4e-7  # unbiased float32 rounding seldom leaves more in a column's sum of squares, relative to it
-SHORT_SUM_ROWS = 16
 MIN_ASPECT_RATIO = 1.3  # rows per column; a preconditioner from a shorter block does not suit other rows
 MAX_REFINEMENTS = 3  # of a preconditioner; at about six digits each, they cover float64's sixteen
 GROWTH_MARGIN = 16.0  # the diagonal of a sum may grow by this factor before the next check, so that checks are rare
@@ -30,14 +26,12 @@ MIN_CHOLESKY_WORK = 1_000_000  # n × d², below which Householder QR is as quic
 class GramAccumulator:
     """Sums the blocks' Gram matrices in float64."""
 
-    noise = 0.0
-
     def __init__(self) -> None:
         self.sum: Array | None = None
 
     def try_add(self, shifted: Array, residual: Array) -> bool:
         """Adds a block's scatter. A subclass may return False, which leaves the block to the caller."""
-        self._add(_centred_gram(shifted, residual))
+        self.add(_centred_gram(shifted, residual))
         return True
 
     def flush(self) -> Array | None:
@@ -45,49 +39,11 @@ class GramAccumulator:
         total, self.sum = self.sum, None
         return total
 
-    def _add(self, gram: NDArray[np.floating]) -> None:
+    def add(self, gram: NDArray[np.floating]) -> None:
         if self.sum is None:
             self.sum = gram.astype(np.float64, copy=False)
         else:
             self.sum += gram
-
-
-class Float32Accumulator(GramAccumulator):
-    """Multiplies blocks in float32 and sums their Gram matrices in float64.
-
-    Float32 products have no useful a priori error bound, so `noise` is measured by multiplying some rows in both
-    precisions: the first rows, and in every block the columns whose sums of squares show a bias.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.residuals: list[Array] = []
-
-    def try_add_single(self, shifted: NDArray[np.float32], residual: Array) -> bool:
-        """Returns False if the squares leave float32's range, or if subtracting the residual would cancel."""
-        gram = _cross_product(shifted)
-        squares = np.diag(gram)
-        if not ((squares < 1e35) & (2 * residual**2 <= squares)).all() or shifted[:, squares < 1e-25].any():
-            return False
-        if not self.noise:
-            self._measure_noise(first := shifted[:PROBE_ROWS], _cross_product(first))
-        # An earlier block's measure will not do: the same bias weighs more once it is shared by more columns.
-        if len(biased := _biased_columns(shifted, squares)):
-            self._measure_noise(shifted[:, biased], gram[np.ix_(biased, biased)])
-        self._add(gram)
-        self.residuals.append(residual)
-        return True
-
-    def flush(self) -> Array | None:
-        if (gram := super().flush()) is not None and self.residuals:
-            residuals, self.residuals = np.array(self.residuals), []
-            gram -= residuals.T @ residuals
-        return gram
-
-    def _measure_noise(self, rows: NDArray[np.float32], gram: NDArray[np.float32]) -> None:
-        double = rows.astype(np.float64)
-        exact = _cross_product(double)
-        self.noise = max(self.noise, ACCUMULATION_ERROR + _spectral_norm(unit_diagonal(gram - exact, np.diag(exact))))
 
 
 class CholeskyQRAccumulator(GramAccumulator):
@@ -160,7 +116,7 @@ class CholeskyQRAccumulator(GramAccumulator):
                     return False
                 self.margin = 1
             self.safe_diagonal = self.margin * squares
-        self._add(gram)
+        self.add(gram)
         return True
 
     def _floored(self, squares: Array, roundings: float) -> Array:
@@ -196,7 +152,7 @@ def _eigenvalues_exceed(gram: Array, squares: Array, least: float) -> bool:
         return False
 
 
-def _cross_product(rows: NDArray[Any]) -> NDArray[Any]:
+def cross_product(rows: NDArray[Any]) -> NDArray[Any]:
     """Returns rowsᵀ·rows, (d, d), in the rows' own precision.
 
     NumPy computes one triangle and mirrors it column by column. That is slow when the stride is a multiple of 1 kB, so
@@ -209,30 +165,10 @@ def _cross_product(rows: NDArray[Any]) -> NDArray[Any]:
 
 def _centred_gram(shifted: Array, residual: Array) -> Array:
     """The (d, d) scatter matrix of one block."""
-    gram = _cross_product(shifted)
+    gram = cross_product(shifted)
     if (2 * residual**2 > np.diag(gram)).any():  # the shift was far from the mean, so the correction would cancel
-        return _cross_product(shifted - residual / np.sqrt(len(shifted)))
+        return cross_product(shifted - residual / np.sqrt(len(shifted)))
     step = max(1, 65_536 // len(gram))  # rows of the rank-one update at a time, to keep its temporary small
     for start in range(0, len(gram) * residual.any(), step):
         gram[start : start + step] -= np.outer(residual[start : start + step], residual)
     return gram
-
-
-def _biased_columns(rows: NDArray[np.float32], squares: NDArray[np.float32]) -> NDArray[np.intp]:
-    """The columns whose float32 `squares` are further off than unbiased rounding explains.
-
-    Sums of a few rows are too short for a bias to build up, so they serve as the truth, and need no float64 copy.
-    """
-    whole = len(rows) - len(rows) % SHORT_SUM_ROWS
-    layers = rows[:whole].reshape(SHORT_SUM_ROWS, -1, rows.shape[1])
-    truth = np.einsum("ijk,ijk->jk", layers, layers).sum(axis=0, dtype=np.float64)
-    truth += np.square(rows[whole:], dtype=np.float64).sum(axis=0)
-    return np.flatnonzero(np.abs(squares - truth) > UNBIASED_ERROR * truth)
-
-
-def _spectral_norm(matrix: Array) -> float:
-    """Estimates the 2-norm of a symmetric matrix by power iteration from four random vectors."""
-    vectors = np.random.default_rng(0).standard_normal((len(matrix), 4))
-    for _ in range(8):
-        vectors = matrix @ (vectors / np.maximum(np.linalg.norm(vectors, axis=0), 1e-300))
-    return 1.1 * float(np.linalg.norm(vectors, axis=0).max())  # a few iterations underestimate the norm

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from streampca.core.factors import Array, centred_factor, compress, stacked
 from streampca.core.summary.blocks import Block, joined
 from streampca.core.summary.moments import add_exactly
-from streampca.core.summary.scatter import MIN_ASPECT_RATIO, CholeskyQRAccumulator, Float32Accumulator, GramAccumulator
+from streampca.core.summary.scatter import MIN_ASPECT_RATIO, CholeskyQRAccumulator, GramAccumulator
+from streampca.core.summary.single import Float32Accumulator
 from streampca.core.summary.summary import Form, Summary, merge
 
 SAMPLE_ROWS = 32  # their mean is typically a fifth of a standard deviation from the block's, which is near enough
@@ -58,7 +59,11 @@ def _flush_into(summary: Summary, accumulator: GramAccumulator) -> Summary:
     accumulated = np.pad(accumulated, (0, gaps)) if gaps else accumulated
     if len(summary.matrix):
         accumulated += summary.gram()
-    return replace(summary, form="gram", matrix=accumulated, noise=accumulator.noise)
+    summary = replace(summary, form="gram", matrix=accumulated)
+    if not isinstance(accumulator, Float32Accumulator) or not accumulator.noise:
+        return summary
+    rounding = accumulator.flush_rounding() + (summary.rounding if len(summary.rounding) else np.zeros(summary.width))
+    return replace(summary, noise=accumulator.noise, rounding=rounding)
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the solve refuses what overflowed
@@ -93,11 +98,9 @@ def _centre_single(values: NDArray[np.float32], accumulator: GramAccumulator) ->
     estimate, offsets = _estimate_mean(values)
     # The shift is a multiple of a power of two near 1/64 of the range. Ratings and counts then subtract exactly,
     # where an arbitrary shift would round every copy of a value in the same direction.
-    grid = np.ldexp(1.0, np.frexp(np.abs(offsets).max(axis=0))[1] - 6)
-    shift = np.where(offsets.any(axis=0), np.round(estimate / grid) * grid, estimate).astype(np.float32)
-    shifted, length = values - shift, len(values)
-    residual = (np.ones(length, np.float32) @ shifted).astype(np.float64) / length
-    if not accumulator.try_add_single(shifted, np.sqrt(length) * residual):
+    grid = np.ldexp(1.0, np.frexp(ranges := np.abs(offsets).max(axis=0))[1] - 6)
+    shift = np.where(ranges > 0, np.round(estimate / grid) * grid, estimate).astype(np.float32)
+    if _has_nan(ranges) or (residual := accumulator.try_add_single(values - shift, ranges)) is None:
         return None
     return _Centred(np.empty((0, len(shift))), shift.astype(np.float64), residual)
 
@@ -111,12 +114,12 @@ def _centre_complete(
         return None
     each = np.ones(len(values)) if weights is None else weights
     shifted = np.subtract(values, shift)
-    residual = each @ shifted / total_weight
+    residual = np.dot(each, shifted) / total_weight
     if _has_nan(residual) and _has_nan(values):
         return None
     if weights is not None:  # an unweighted sample may lie far from a weighted mean
         shift = shift + residual
-        residual = each @ np.subtract(values, shift, out=shifted) / total_weight
+        residual = np.dot(each, np.subtract(values, shift, out=shifted)) / total_weight
     return _Centred(_accumulate_or_factor(shifted, residual, weights, accumulator), shift, residual)
 
 

@@ -33,7 +33,9 @@ class Summary:
     gaps: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))  # features with missing values, sorted
     tally: Counter[str] = field(default_factory=Counter)  # counts made while reading, such as dropped rows
     single: bool = False  # every value was float32 or float16
-    noise: float = 0.0  # the 2-norm of the error that float32 products left in G, scaled to a unit diagonal
+    # Float32 products leave an error in G. Scaled to a unit diagonal, its 2-norm is `total_noise`, which has two parts.
+    noise: float = 0.0  # what does not cancel between blocks; 0 if there were no such products
+    rounding: Array = field(default_factory=lambda: np.empty(0))  # (d,), or empty: what does, with G's diagonal's units
 
     @classmethod
     def empty(cls, width: int) -> Summary:
@@ -43,6 +45,13 @@ class Summary:
     def width(self) -> int:
         """The number of features d, without the indicators."""
         return len(self.shift) - len(self.gaps)
+
+    @property
+    def total_noise(self) -> float:
+        if not len(self.rounding):
+            return self.noise
+        squares = self.moments().scatter
+        return self.noise + float((np.abs(self.rounding) / np.where(squares > 0, squares, np.inf)).max())
 
     def gram(self) -> Array:
         """The (c, c) scatter matrix, whichever the form."""
@@ -80,7 +89,8 @@ class Summary:
         if by == 1:
             return self
         matrix = self.matrix * (by if self.form == "gram" else np.sqrt(by))
-        return replace(self, matrix=matrix, weight=self.weight * by, squared_weight=self.squared_weight * by**2)
+        weights: dict[str, Any] = {"weight": self.weight * by, "squared_weight": self.squared_weight * by**2}
+        return replace(self, matrix=matrix, rounding=self.rounding * by, **weights)
 
     def __sizeof__(self) -> int:
         return self.matrix.nbytes + 2 * self.shift.nbytes
@@ -102,6 +112,8 @@ def merge(summaries: Sequence[Summary]) -> Summary:
     totals: dict[str, Any] = {"rows": sum(summary.rows for summary in summaries), "tally": tally}
     totals["single"] = all(summary.single for summary in summaries if summary.rows)
     totals["noise"] = max(summary.noise for summary in summaries)
+    if roundings := [summary.rounding for summary in summaries if len(summary.rounding)]:
+        totals["rounding"] = sum(roundings)
     if len(parts) < 2:
         return replace((parts or summaries)[0], **totals)
 

@@ -8,7 +8,7 @@ import pytest
 from streampca.core import factors
 from streampca.core.model.model import Options
 from streampca.core.solve.solving import solve
-from streampca.core.summary import preconditioner, scatter, summarising
+from streampca.core.summary import preconditioner, single, summarising
 from streampca.core.summary.blocks import Block
 from streampca.core.summary.summarising import summarise
 from streampca.core.summary.summary import merge
@@ -129,15 +129,42 @@ def test_float32_products_notice_rounding_in_any_column(level, earlier):
 @pytest.mark.parametrize("stored", [np.float32, np.float16])
 def test_usual_embeddings_keep_float32_products_and_little_is_multiplied_twice(stored, monkeypatch):
     x = with_spectrum(np.random.default_rng(0), 8192, np.arange(1, 257) ** -0.5).astype(stored).astype(np.float32)
-    doubled, product = [], scatter._cross_product
+    doubled, product = [], single.cross_product
 
     def watched(rows):
         doubled.append(rows.size * rows.shape[1] * (rows.dtype == np.float64))
         return product(rows)
 
-    monkeypatch.setattr(scatter, "_cross_product", watched)
+    monkeypatch.setattr(single, "cross_product", watched)
     assert 0 < solve(summary_of(x, "gram32", step=4096), Options(10)).error <= 1e-6
-    assert sum(doubled) <= (scatter.PROBE_ROWS + len(x) / 10) * 256**2  # multiplications
+    assert sum(doubled) <= (single.PROBE_ROWS + len(x) / 10) * 256**2  # multiplications
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_error_of_float32_products_is_never_more_than_they_say(seed):
+    rng = np.random.default_rng(seed)
+    width = int(rng.choice([64, 160]))
+    x = awkward(rng, 40_000, width, condition=rng.choice([1, 3]), offset=rng.choice([0, 5]))
+    x = [x, x.astype(np.float16), np.round(x * 8) / 127, np.sign(x - x.mean(0)) * rng.random(), np.round(x) * 0.3][
+        seed % 5
+    ]
+    x = x[np.arange(len(x)) % rng.choice([2000, 700, len(x)])].astype(np.float32)  # repeated rows repeat their errors
+    parts = [summary_of(half, "gram32") for half in np.split(x, 2)]
+    truth = np.linalg.eigvalsh(np.cov(x.T, dtype=np.float64))[::-1]
+    for kept in (1, width // 2, width - 1):
+        model = solve(merge(parts), Options(kept))
+        assert np.abs(model.variances[:kept] / truth[:kept] - 1).max() <= model.error
+
+
+def test_dead_dimensions_and_many_components_do_not_need_float64():
+    x = with_spectrum(np.random.default_rng(0), 200_000, np.geomspace(1, 0.01, 96)).astype(np.float32)
+    x[:, :2] *= np.float32([1e-32, 1e-9])
+    summary, truth = summary_of(x, "gram32", step=4000), np.cov(x.T, dtype=np.float64)
+    model = solve(summary, Options(64))
+    assert summary.noise > 0
+    assert model.error <= 1e-6
+    np.testing.assert_allclose(model.variances[:64], np.linalg.eigvalsh(truth)[:-65:-1], 1e-6)
+    np.testing.assert_allclose(model.sdev, np.sqrt(np.diag(truth)), 1e-6)
 
 
 def test_float32_products_of_deficient_rank():
