@@ -26,8 +26,8 @@ lazy from streampca.engine import graphs
 
 Progress = Callable[[str, int, int], None]  # stage, rows done, rows in all
 
-# Work that one thread finishes in less time than it takes to import Dask.
-QUICK_VALUES = 30_000_000
+QUICK_VALUES = 30_000_000  # work that hardly repays threads, or importing SciPy
+SHORT_VALUES = 250_000_000  # work that takes at most a few times as long as importing Dask
 QUICK_TASKS = 400
 TASKS_PER_CORE = 4  # so that no core waits long for the last task
 TRIFLING_BYTES = 32 * 2**20  # any machine has this to spare, and asking it takes as long as such a pass
@@ -179,8 +179,9 @@ class Runner:
             if self._is_quick(task):
                 return combined(map(work, task.items))
             with _pool(budget.workers, meter) as pool:
-                if demand.reading.resident:  # rows in memory are cut into so few tasks that they need no graph
-                    return combined(pool.map(work, task.items))
+                # Rows in memory are cut into so few tasks that they need no graph, however many they are.
+                if demand.reading.resident or (demand.values <= SHORT_VALUES and len(task.items) <= QUICK_TASKS):
+                    return combined(pool.map(work, task.items, buffersize=2 * budget.workers))
                 return list(dask.threaded.get(*graphs.build(work, task.items, task.stage, combine), pool=pool))
 
     def _is_quick[T, R](self, task: Pass[T, R]) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from streampca.fs import paths
+from streampca.fs.disk import SMALL_BYTES
 from streampca.fs.storage import Storage
 from streampca.fs.system import for_each
 from streampca.sources import arrow_ipc, lakes
@@ -88,7 +89,8 @@ def sample_of(file: File, tail: bytes) -> str:
     if (rest := file.size - len(tail)) > 0:
         if paths.protocol(file.path):
             return ""
-        with open(file.path, "rb", buffering=0) as source:
+        # Where the windows lie close together, one read into a buffer serves them all.
+        with open(file.path, "rb", buffering=rest + WINDOW_BYTES if rest <= SMALL_BYTES else 0) as source:
             starts = (source.seek(rest * index // WINDOWS) for index in range(WINDOWS))
             windows = [source.read(WINDOW_BYTES) for _ in starts]
     return hashlib.sha256(b"".join([*windows, tail])).hexdigest()[:20]

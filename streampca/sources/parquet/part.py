@@ -138,7 +138,8 @@ class ParquetFile(Part):
         # Each thread keeps a heap of its own, which values packed into a byte or less do not repay.
         threads = how.threads if self.group_bytes[group] > self.sections[group] * len(chunks.chunks) else 1
         fits = rows <= how.block_rows or decoding.held_bytes(chunks, rows) <= how.section_bytes
-        if fits and len(chunks.numbers) > decoding.PANEL_COLUMNS:
+        is_one_panel = self.sections[group] <= how.block_rows and len(chunks.numbers) <= decoding.panel_columns(rows)
+        if fits and len(chunks.numbers) > decoding.PANEL_COLUMNS and not is_one_panel:
             return decoding.by_panels(parquet, group, chunks, rows, how.block_rows, threads)
         return decoding.by_blocks(parquet, group, chunks.chunks, how.block_rows, threads)
 
