@@ -22,6 +22,7 @@ SHIFT = 2e-9  # a value, for its moments
 # A summary serves later runs too, so it may cost this many times as much: more, if files keep arriving.
 SUMMARY_BONUS, REFITS = 1.15, 4
 TRIFLE = 0.2  # seconds
+LAKE_FILES, LAKE_ROWS_PER_FEATURE, MOST_LAKE_FEATURES = 8, 20, 4096
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Recommendation:
     is_krylov: bool
     reason: str
     most_passes: int = MOST_PASSES  # or fewer, after which a summary would have been quicker
+
+
+def is_a_lake(shape: Shape, files: int) -> bool:
+    """Long data in many files is likely to gain more, and its summaries are a small share of it."""
+    is_long = shape.rows >= LAKE_ROWS_PER_FEATURE * shape.width and shape.density == 1
+    return files >= LAKE_FILES and is_long and shape.width <= MOST_LAKE_FEATURES
 
 
 def compare(

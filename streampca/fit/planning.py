@@ -161,6 +161,7 @@ def _may_iterate(found: Survey, plan: Plan, budget: Callable[[Demand], Budget | 
 def _cheaper(found: Survey, summaries: Plan, krylov: Plan, budget: Callable[[Demand], Budget | None]) -> Plan:
     refit = found.request.pipeline.refit
     is_growing = bool(found.previous and found.changes.added) or bool(refit.window or refit.half_life)
+    is_growing |= bool(summaries.folder) and costs.is_a_lake(krylov.shape, len(found.changes.ledger.counted))
     advice = costs.compare(
         krylov.shape,
         new_rows=sum(chunk.rows for chunk in summaries.to_read),

@@ -103,3 +103,18 @@ def test_auto_goes_by_shape_components_and_mode(shape, flags, method):
 @pytest.mark.parametrize(("flag", "cause"), [("-k0.9", "a count"), ("--set=refit.mode=append", "mode: append")])
 def test_what_krylov_cannot_do_is_refused_by_name(flag, cause):
     assert cause in refuse("fit", save("x.parquet", np.eye(3)), "-o", "store", "--method=krylov", flag, status=2)
+
+
+def test_a_first_fit_of_many_shards_leaves_summaries_so_that_a_refit_reads_one(monkeypatch):
+    monkeypatch.setattr(costs, "TRIFLE", 0)
+    monkeypatch.setattr(costs, "SUMMARY_BONUS", 0)  # as if Krylov were the quicker for a single fit
+    shards = np.split(x := spiked(np.random.default_rng(0), 11_700, 500), 9)
+    for number, shard in enumerate(shards[:8]):
+        save(f"data/{number}.parquet", shard)
+    fit = ("fit", "-o", "store", "-k", 3, "--no-scores")
+    assert succeed(*fit, save("one.parquet", x), "--dry-run")["plan"]["method"] == "krylov"
+    assert succeed(*fit, "data")["method"] == "gram"
+    save("data/8.parquet", shards[8])
+    outcome = succeed(*fit, "data")
+    outcome.assert_is_pca_of(x)
+    assert outcome["files"]["read"] == 1
