@@ -9,13 +9,26 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 
-def blocks(files, rows, columns, dtype="float64", decay=0.5, missing=0.0, seed=0, rank=None, **_):
+def blocks(**spec):
+    return enlarged(**spec) if "sample" in spec else made_up(**spec)
+
+
+def enlarged(files, rows, sample, **_):
+    """Averages of three real embeddings, at length 1. They keep the sample's spectrum and its dead dimensions."""
+    column = next(each for each in pq.read_table(sample).columns if hasattr(each.type, "value_type"))
+    real, random = np.stack(column.to_numpy()), np.random.default_rng(0)
+    for _ in range(files):
+        x = sum(real[random.integers(len(real), size=rows)] * random.random((rows, 1), np.float32) for _ in range(3))
+        yield x / np.linalg.norm(x, axis=1, keepdims=True)
+
+
+def made_up(files, rows, columns, dtype="float64", decay=0.5, missing=0.0, seed=0, rank=None, offset=50, **_):
     """Correlated Gaussian columns with different means. Component i has a spread of about i^-decay."""
     random = np.random.default_rng(seed)
     rank = rank or (columns if columns <= 1000 else 200)
     mixing = np.linalg.qr(random.standard_normal((columns, rank)))[0].T
     mixing *= 10 * np.arange(1, rank + 1)[:, None] ** -float(decay)
-    means = random.uniform(-50, 50, columns)
+    means = random.uniform(-offset, offset, columns)
     for _ in range(files):
         x = (mixing.T @ random.standard_normal((rank, rows))).T
         if rank < columns:

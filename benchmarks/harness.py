@@ -15,11 +15,13 @@ from pathlib import Path
 HERE = Path(__file__).parent
 WORK = Path(os.environ.get("BENCH_DIR", HERE / ".work")).absolute()
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 3))
+PEERS_PYTHON = os.environ.get("BENCH_PEERS_PYTHON", "python3.14")  # oneDAL has no build for a later one
 STORE = WORK / "store"
 PACKAGES = {
     "streampca": [str(HERE.parent)],
     "peers": ["polars", "pyarrow", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "dask[array]", "duckdb"],
     "data": ["duckdb", "polars", "pyarrow", "scipy"],
+    "embed": ["sentence-transformers", "pyarrow"],
     "dask-ml": ["dask-ml", str(HERE.parent)],  # apart, as its dependencies slow Dask's import
     "earlier": [f"git+file://{HERE.parent}@{os.environ.get('BENCH_AGAINST')}"],
 }
@@ -31,7 +33,7 @@ def environment(name):
     programs = WORK / "environments" / name / "bin"
     is_new = not (programs / "ready").exists()
     if is_new:
-        subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
+        subprocess.run([PEERS_PYTHON if name == "peers" else sys.executable, "-m", "venv", programs.parent], check=True)
     if is_new or str(HERE.parent) in PACKAGES[name][-1]:
         packages = PACKAGES[name] if is_new else ["--force-reinstall", "--no-deps", PACKAGES[name][-1]]
         subprocess.run([programs / "pip", "install", "-qq", *packages], check=True)
@@ -46,12 +48,19 @@ class Dataset:
 
 
 def dataset(**spec):
-    folder = WORK / "data" / "-".join(f"{key}_{value}" for key, value in spec.items() if key != "writing")
+    folder = WORK / "data" / "-".join(f"{key}_{Path(str(spec[key])).name}" for key in spec if key != "writing")
     if not (folder / "truth.json").exists():
         python = environment("data") / "python"
         subprocess.run([python, HERE / "datasets.py", folder, json.dumps(spec)], check=True)
         os.sync()
     return Dataset(folder / "data", json.loads((folder / "truth.json").read_text()))
+
+
+def embedded(model, **spec):
+    """A large set with the traits of a real model's embeddings. A sample that is there already is used as it is."""
+    if not (sample := WORK / f"{model}.parquet").exists():
+        subprocess.run([environment("embed") / "python", HERE / "embed.py", model, sample], check=True)
+    return dataset(sample=str(sample), vector=True, **spec)
 
 
 def clear():

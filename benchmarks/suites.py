@@ -8,11 +8,24 @@ import subprocess
 
 from benchmarks.against import against
 from benchmarks.clusters import clusters
-from benchmarks.harness import HERE, STORE, WORK, Case, Dataset, compare, copying, dataset, fit, peer, streampca
+from benchmarks.harness import (
+    HERE,
+    STORE,
+    WORK,
+    Case,
+    Dataset,
+    compare,
+    copying,
+    dataset,
+    embedded,
+    fit,
+    peer,
+    streampca,
+)
 from benchmarks.python import calls, python, sparse
 
 TALL = {"files": 8, "rows": 500_000, "columns": 100}
-EMBEDDINGS = {"files": 10, "rows": 50_000, "columns": 768, "dtype": "float32", "vector": True}
+VECTORS = {"dtype": "float32", "vector": True, "offset": 0.1}
 WIDE = {"files": 10, "rows": 2_000, "columns": 20_000, "dtype": "float32", "vector": True}
 SKLEARN = "Polars + scikit-learn"
 PEERS = {SKLEARN: "sklearn", "oneDAL": "onedal", "faiss": "faiss", "`dask.array.cov`": "dask_cov"}
@@ -34,7 +47,21 @@ def tall():
 
 
 def embeddings():
-    against_peers("Embeddings: 500k × 768 float32", dataset(**EMBEDDINGS))
+    data = embedded("all-MiniLM-L6-v2", files=16, rows=100_000, columns=384)
+    against_peers("Real embeddings: 1.6M × 384 float32", data)
+    for kept in (128, 256):
+        peers = (peer(name, PEERS[name], data, components=kept) for name in (SKLEARN, "oneDAL"))
+        compare(f"The same, {kept} components", fit("streampca", data, "--no-scores", "-k", kept), *peers)
+
+
+def other_embeddings():
+    for title, data in {
+        "all-mpnet-base-v2: 800k × 768": embedded("all-mpnet-base-v2", files=16, rows=50_000, columns=768),
+        "Made up: 960k × 512": dataset(files=16, rows=60_000, columns=512, **VECTORS),
+        "Made up: 240k × 1,536": dataset(files=16, rows=15_000, columns=1_536, **VECTORS),
+    }.items():
+        peers = (peer(name, PEERS[name], data) for name in (SKLEARN, "oneDAL", "faiss"))
+        compare(title, fit("streampca", data, "--no-scores"), *peers)
 
 
 def wide():
@@ -175,20 +202,29 @@ def memory():
     )
 
 
-def refit():
-    def prepared(name, data, *flags):
-        """A store of the files that the flags pick, copied into place before each run."""
-        template = WORK / name
-        shutil.rmtree(template, ignore_errors=True)
-        subprocess.run(
-            streampca("fit", data.path, "-o", template, "--no-scores", *flags),
-            check=True,
-            capture_output=True,
-        )
-        stored, read = (sum(file.stat().st_size for file in path.rglob("*.parquet")) for path in (template, data.path))
-        print(f"\n{name}: a store of {stored / 1e6:.1f} MB, beside {read / 1e6:,.0f} MB of data")
-        return copying(template)
+def prepared(name, data, *flags):
+    """A store of the files that the flags pick, copied into place before each run."""
+    template = WORK / name
+    shutil.rmtree(template, ignore_errors=True)
+    subprocess.run(streampca("fit", data.path, "-o", template, "--no-scores", *flags), check=True, capture_output=True)
+    print(f"\n{name}: a store of {megabytes(template):.1f} MB, beside {megabytes(data.path):,.0f} MB of data")
+    return copying(template)
 
+
+def megabytes(folder):
+    return sum(file.stat().st_size for file in folder.rglob("*.parquet")) / 1e6
+
+
+def wide_refit():
+    for rows, columns in ((8_000, 2_560), (5_000, 3_072)):
+        data = dataset(files=21, rows=rows, columns=columns, hive=True, truth=False, **VECTORS)
+        before = prepared("shards", data, "--set", "input.filter=[day, <, 20]")
+        cases = fit("from scratch", data, "--no-scores"), peer(f"{SKLEARN}, from scratch", "sklearn", data)
+        compare(f"21 shards of {rows:,} × {columns:,}", *cases, fit("adding one", data, "--no-scores", before=before))
+        print(f"\nThe store is then {megabytes(STORE):.1f} MB.")
+
+
+def refit():
     year = dataset(files=366, rows=30_000, columns=100, hive=True)
     month = dataset(files=31, rows=30_000, columns=100, hive=True)
     many = dataset(files=10_000, rows=100, columns=20, hive=True)
@@ -244,8 +280,8 @@ def growth():
 SUITES = {
     suite.__name__: suite
     for group in [
-        (tall, embeddings, wide, few_rows, ill_conditioned, methods, drawn, beyond_memory),
-        (start, commands, memory, refit, untidy, fragments, growth, python, calls, sparse, clusters),
+        (tall, embeddings, other_embeddings, wide, few_rows, ill_conditioned, methods, drawn, beyond_memory),
+        (start, commands, memory, refit, wide_refit, untidy, fragments, growth, python, calls, sparse, clusters),
         (against,) if "BENCH_AGAINST" in os.environ else (),
     ]
     for suite in group
