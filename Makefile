@@ -1,6 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
+# Tests start hundreds of processes, and each would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
+
+# uv is several times as fast as pip, and can choose the lowest versions.
+define install
+	$(PYTHON) -m venv $(1)
+	$(1)/bin/pip install --quiet uv
+	$(1)/bin/uv pip install --quiet --python $(1) $(2) --editable '.[dev]'
+endef
 
 .PHONY: demo test test-oldest lint bench
 
@@ -8,10 +17,10 @@ demo: .venv/product
 	$(BIN)/streampca run pipelines/usarrests.yaml
 
 test: .venv/dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 test-oldest: $(OLDEST)/dev
-	$(OLDEST)/bin/pytest -n auto $(TESTS)
+	$(OLDEST)/bin/pytest -n auto --dist worksteal $(TESTS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -27,13 +36,11 @@ bench:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/dev: .venv/product
-	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@
+.venv/dev: pyproject.toml
+	$(call install,.venv)
+	touch .venv/product $@
 
-# pip cannot choose the lowest versions, and uv can.
 $(OLDEST)/dev: pyproject.toml
-	$(PYTHON) -m venv --clear $(OLDEST)
-	$(OLDEST)/bin/pip install --quiet uv
-	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable '.[dev]'
+	rm -rf $(OLDEST)
+	$(call install,$(OLDEST),--resolution lowest-direct)
 	touch $@

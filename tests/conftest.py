@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import uuid
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from streampca.fs.disk import Disk
 from tests.forking import Forker
@@ -23,6 +25,14 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["GCSFS_NO_TELEMETRY"] = "1"
 os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"  # or gcsfs uses gRPC too, which no mock serves
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _on_one_core():
+    """Every core has a process of tests already. Collections need not visit all that the tests have imported."""
+    gc.freeze()
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.fixture(autouse=True)

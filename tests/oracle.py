@@ -38,7 +38,7 @@ def pca(rows, *, center=True, scale=False, weights=None, counts=False):
             last_place = np.spacing(np.abs(np.nanmean(rows, axis=0)).astype(np.result_type(np.asarray(rows), "f4")))
             x[:, spread <= 4 * last_place] = 0
         x /= np.where(spread > 0, spread, 1)
-    _, roots, axes = np.linalg.svd(x * np.sqrt(w)[:, None], full_matrices=False)
+    _, roots, axes = np.linalg.svd(np.linalg.qr(x * np.sqrt(w)[:, None], mode="r"), full_matrices=False)
     return Truth(roots**2 / divisor, axes.T, x)
 
 

@@ -1,5 +1,7 @@
 """What was found, in a few plain sentences."""
 
+import sys
+
 import numpy as np
 
 from streampca.core.model.choosing import TIE
@@ -97,7 +99,7 @@ def _separation(findings: Findings) -> str | None:
     if len(codes) < LEAST_GROUP_ROWS * len(sizes):
         return None
     between = np.array([(np.bincount(codes, column) ** 2 / sizes).sum() for column in scores.T])
-    shares = between / np.maximum((scores**2).sum(axis=0), np.finfo(float).tiny)
+    shares = between / (scores**2).sum(axis=0).clip(min=sys.float_info.min)
     if shares.max() < SEPARATED:
         return f"No leading component tells the groups of “{findings.color}” well apart."
     best = f"PC{shares.argmax() + 1}, where they account for {percent(shares.max())} of the variance"

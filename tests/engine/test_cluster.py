@@ -1,6 +1,7 @@
 """A cluster changes where the work is done, and nothing else."""
 
 import os
+import subprocess
 import sys
 import time
 from contextlib import closing
@@ -17,7 +18,7 @@ from streampca.engine.running import running
 from streampca.errors import DataError
 from streampca.settings.config import Config
 from tests.servers import Cluster, until
-from tests.support import call, components, contents, refuse, spawn, succeed, write
+from tests.support import call, components, contents, refuse, succeed, write
 
 TINY = Demand(tasks=8, values=1, ideal_rows=16, per_row=8, per_task=1)
 
@@ -182,8 +183,9 @@ def test_the_callers_client_is_used_and_left_open(cluster):
 
 
 def test_a_local_run_never_imports_distributed(rows):
-    done = spawn("fit", "data", "-o", "store", "--workers", "2", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert done.status == 0
+    as_if_long = "import streampca.cli, streampca.engine.runner as r; r.SHORT_VALUES = 0; streampca.cli.main()"
+    command = [sys.executable, "-Ximporttime", "-c", as_if_long, "fit", "data", "-o", "store", "--workers", "2"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "dask" in imported
     assert "distributed" not in imported

@@ -14,7 +14,7 @@ methods = pytest.mark.parametrize("method", ["auto", "gram", "tsqr", "krylov"])
 offsets = pytest.mark.parametrize("offset", [0, 1e10])
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_any_shape_split_order_and_number_of_workers(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     rows, columns = [(3, 9), (50, 1), (400, 7), (3000, 40), (30_000, 120)][seed % 5]

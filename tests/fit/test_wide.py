@@ -112,7 +112,7 @@ def test_a_first_fit_of_many_shards_leaves_summaries_so_that_a_refit_reads_one(m
     for number, shard in enumerate(shards[:8]):
         save(f"data/{number}.parquet", shard)
     fit = ("fit", "-o", "store", "-k", 3, "--no-scores")
-    assert succeed(*fit, save("one.parquet", x), "--dry-run")["plan"]["method"] == "krylov"
+    assert succeed(*fit, save("one.parquet", x), "--dry-run")["method"] == "krylov"
     assert succeed(*fit, "data")["method"] == "gram"
     save("data/8.parquet", shards[8])
     outcome = succeed(*fit, "data")

@@ -65,7 +65,8 @@ class Preconditioner:
             if panel.start:
                 explained = (self.inverse[: panel.start, panel] * divisors[panel]).T @ result[: panel.start]
                 rest = np.subtract(rest, explained, out=explained)
-            np.matmul(self.inverse[panel, panel] / divisors[panel], rest, out=result[panel])
+            rotation: Array = self.inverse[panel, panel] / divisors[panel]
+            np.matmul(rotation, rest, out=result[panel])
         return result.T
 
     def restore(self, triangle: Array) -> Array:

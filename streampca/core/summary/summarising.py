@@ -152,7 +152,8 @@ def _summarise_with_gaps(values: NDArray[Any], weights: Array | None, like: Gram
     gaps, holes = np.flatnonzero(missing.any(axis=0)), np.flatnonzero(missing.T)
     # An observed value of each column is subtracted first, so that the imputed mean loses no digits to an offset.
     origin = np.zeros(width + len(gaps))
-    origin[:width] = np.nan_to_num(values[missing.argmin(axis=0), np.arange(width)])
+    firsts: Array = values[missing.argmin(axis=0), range(width)]
+    origin[:width] = np.nan_to_num(firsts)
 
     augmented = np.empty((length, len(origin)), order="F")
     filled, observed = augmented[:, :width], augmented[:, width:]
