@@ -1,4 +1,3 @@
-import gc
 import json
 import os
 import uuid
@@ -29,8 +28,7 @@ os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"  # or gcsfs uses gRPC 
 
 @pytest.fixture(autouse=True, scope="session")
 def _on_one_core():
-    """Every core has a process of tests already. Collections need not visit all that the tests have imported."""
-    gc.freeze()
+    """Every core has a process of tests already."""
     with threadpool_limits(1, "blas"):
         yield
 

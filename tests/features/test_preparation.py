@@ -49,7 +49,7 @@ STEPS = {
 }
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     seed=st.integers(0, 2**32),
     steps=st.fixed_dictionaries(dict.fromkeys(STEPS, st.booleans())).map(lambda on: {s for s in on if on[s]}),

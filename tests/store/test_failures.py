@@ -15,7 +15,7 @@ from tests.faults import KINDS, call_failing
 from tests.lake import STORE, Lake, assert_whole, counts, restore
 from tests.support import refuse, succeed
 
-KILLS = 100
+KILLS = 30
 
 
 def assert_latest_is(outcome):

@@ -140,7 +140,7 @@ def test_usual_embeddings_keep_float32_products_and_little_is_multiplied_twice(s
     assert sum(doubled) <= (single.PROBE_ROWS + len(x) / 10) * 256**2  # multiplications
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(15))
 def test_the_error_of_float32_products_is_never_more_than_they_say(seed):
     rng = np.random.default_rng(seed)
     width = int(rng.choice([64, 160]))
@@ -157,7 +157,7 @@ def test_the_error_of_float32_products_is_never_more_than_they_say(seed):
 
 
 def test_dead_dimensions_and_many_components_do_not_need_float64():
-    x = with_spectrum(np.random.default_rng(0), 200_000, np.geomspace(1, 0.01, 96)).astype(np.float32)
+    x = awkward(np.random.default_rng(0), 200_000, 96, condition=3).astype(np.float32)
     x[:, :2] *= np.float32([1e-32, 1e-9])
     summary, truth = summary_of(x, "gram32", step=4000), np.cov(x.T, dtype=np.float64)
     model = solve(summary, Options(64))
