@@ -121,7 +121,7 @@ class Preparation:
 
     def _scalars(self, names: tuple[str, ...]) -> NDArray[Any]:
         try:
-            return self._passing(types.to_matrix(self.rows.select(names)))
+            return self._passing(types.to_matrix(self.rows.select(names), self.recipe.missing != "error"))
         except pa.ArrowInvalid as error:
             key = next(name for name in names if name in self.rows.part.keys)
             raise DataError(f"The partition key {key!r} of {self.rows.part.name} is not a number.") from error

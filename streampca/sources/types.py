@@ -10,6 +10,8 @@ from pyarrow import types as is_
 
 from streampca import columnar
 
+LONG_ROWS = 1000  # of a block, for work on each column to be worth its overhead
+
 
 class Kind(Enum):
     NUMBER = "numbers"
@@ -114,8 +116,11 @@ def to_numpy(array: pa.Array) -> NDArray[Any]:
     return columnar.to_numpy(floats(array))
 
 
-def to_matrix(batch: pa.RecordBatch) -> NDArray[Any]:
+def to_matrix(batch: pa.RecordBatch, expects_nulls: bool = False) -> NDArray[Any]:
     """Scalar columns side by side, converted in one call that holds no Python lock."""
+    if expects_nulls and len(batch) >= LONG_ROWS and set(batch.schema.types) in ({pa.float64()}, {pa.float32()}):
+        if any(column.null_count for column in batch.columns):  # `to_tensor` would look at each value by itself
+            return columnar.to_numpy(pa.concat_arrays(batch.columns)).reshape(-1, len(batch)).T
     return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
 
 

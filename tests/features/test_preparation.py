@@ -217,3 +217,14 @@ def test_the_projection_table_says_how_to_make_each_feature():
     result = succeed(*FIT, *sets(input__log="x", input__one_hot={"kind": "a"}))
     steps = pq.read_table(result["paths"]["projection"], columns=["column", "step", "category"]).to_pydict()
     assert steps == {"column": ["x", "kind"], "step": ["log", "one_hot"], "category": [None, "a"]}
+
+
+@pytest.mark.parametrize("missing", ["drop", "mean"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_nulls_in_long_blocks_of_floats(missing, dtype):
+    rng = np.random.default_rng(0)
+    rows = (rng.standard_normal((30_001, 40)) * np.arange(1, 41)).astype(dtype)
+    rows[:, 1:][rng.random((30_001, 39)) < 0.005] = np.nan
+    write("data/a.parquet", {f"x{at}": pa.array(column, from_pandas=True) for at, column in enumerate(rows.T)})
+    result = succeed("fit", "data", "-o", "model", "--missing", missing, "--method=gram")
+    result.assert_is_pca_of(rows if missing == "mean" else rows[~np.isnan(rows).any(axis=1)])

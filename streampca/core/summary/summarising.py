@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.core.factors import Array, centred_factor, compress, stacked
+from streampca.core.summary import indicators
 from streampca.core.summary.blocks import Block, joined
 from streampca.core.summary.moments import add_exactly
 from streampca.core.summary.scatter import MIN_ASPECT_RATIO, CholeskyQRAccumulator, GramAccumulator
@@ -149,28 +150,33 @@ def _summarise_with_gaps(values: NDArray[Any], weights: Array | None, like: Gram
     """
     length, width = values.shape
     each, missing = np.ones(length) if weights is None else weights, np.isnan(values)
-    gaps, holes = np.flatnonzero(missing.any(axis=0)), np.flatnonzero(missing.T)
+    holes = np.flatnonzero(missing.T)
+    counts = np.bincount(holes // length, minlength=width)
+    gaps, is_tsqr = np.flatnonzero(counts), isinstance(like, CholeskyQRAccumulator)
+    are_few = not is_tsqr and weights is None and indicators.are_few(counts[gaps], length, width)
     # An observed value of each column is subtracted first, so that the imputed mean loses no digits to an offset.
-    origin = np.zeros(width + len(gaps))
+    origin = np.zeros(width if are_few else width + len(gaps))
     firsts: Array = values[missing.argmin(axis=0), range(width)]
     origin[:width] = np.nan_to_num(firsts)
 
     augmented = np.empty((length, len(origin)), order="F")
-    filled, observed = augmented[:, :width], augmented[:, width:]
+    filled, observed_weight = augmented[:, :width], np.full(len(origin), each.sum())
     np.subtract(values, origin[:width], out=filled)
-    np.logical_not(missing[:, gaps], out=observed, casting="unsafe")
     filled.T.put(holes, 0)
-    sums, observed_weight = each @ augmented, np.full(len(origin), each.sum())
-    observed_weight[gaps] = sums[width:]
+    if not are_few:
+        np.logical_not(missing[:, gaps], out=augmented[:, width:], casting="unsafe")
+    sums = np.dot(each, augmented)
+    observed_weight[gaps] = length - counts[gaps] if are_few else sums[width:]
     mean = sums / np.where(observed_weight > 0, observed_weight, 1)
     augmented -= mean
     filled.T.put(holes, 0)
 
-    is_tsqr = isinstance(like, CholeskyQRAccumulator)
     accumulator = CholeskyQRAccumulator(may_precondition=False) if is_tsqr else GramAccumulator()
     shift, rounding_error = add_exactly(origin, mean)
-    residual = each @ augmented / each.sum()
+    residual = np.dot(each, augmented) / each.sum()
     factor = _accumulate_or_factor(augmented, residual, weights, accumulator)
-    # The accumulator holds the indicators too, so it is flushed before they are marked as such.
+    # The accumulator may hold the indicators too, so it is flushed before they are marked as such.
     summary = _flush_into(Summary("tsqr", factor, shift, residual + rounding_error), accumulator)
+    if are_few:
+        summary = indicators.appended(summary, filled, residual, holes % length, counts[gaps])
     return replace(summary, gaps=gaps)

@@ -175,6 +175,17 @@ def test_float32_products_of_deficient_rank():
         assert model.variances[0] == pytest.approx(pca(x).variances[0], rel=model.error)
 
 
+@pytest.mark.parametrize("offset", [0, 1e10])
+@pytest.mark.parametrize("seed", range(3))
+def test_few_gaps_give_the_same_as_many(offset, seed):
+    rng = np.random.default_rng(seed)
+    x = awkward(rng, 12_000, 80, offset=offset) + np.linspace(0, 5, 12_000)[:, None]  # so that the fill moves
+    x[rng.random(x.shape) < np.repeat([0.01, 0.3, 0.002], 4000)[:, None]] = np.nan
+    x[:4000, 7], x[8000:, 9] = np.nan, np.nanmax(x[:, 9])
+    model = solve(summary_of(x, "gram", step=4000), Options(10))
+    assert_exact(model.variances, model.axes, pca(x))
+
+
 def test_a_block_of_nearly_all_gaps_needs_few_copies():
     rng = np.random.default_rng(0)
     x = np.where(rng.random((5000, 40)) < 0.98, np.nan, rng.random((5000, 40)))
