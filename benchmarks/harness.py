@@ -21,6 +21,7 @@ PACKAGES = {
     "streampca": [str(HERE.parent)],
     "peers": ["polars", "pyarrow", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "dask[array]", "duckdb"],
     "data": ["duckdb", "polars", "pyarrow", "scipy"],
+    "spy": ["py-spy"],
     "embed": ["sentence-transformers", "pyarrow"],
     "dask-ml": ["dask-ml", str(HERE.parent)],  # apart, as its dependencies slow Dask's import
     "earlier": [f"git+file://{HERE.parent}@{os.environ.get('BENCH_AGAINST')}"],

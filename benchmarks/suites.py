@@ -8,6 +8,7 @@ import subprocess
 
 from benchmarks.against import against
 from benchmarks.clusters import clusters
+from benchmarks.gil import shares
 from benchmarks.harness import (
     HERE,
     STORE,
@@ -25,6 +26,7 @@ from benchmarks.harness import (
 from benchmarks.python import calls, python, sparse
 
 TALL = {"files": 8, "rows": 500_000, "columns": 100}
+EMBEDDINGS = {"model": "all-MiniLM-L6-v2", "files": 16, "rows": 100_000, "columns": 384}
 VECTORS = {"dtype": "float32", "vector": True, "offset": 0.1}
 WIDE = {"files": 10, "rows": 2_000, "columns": 20_000, "dtype": "float32", "vector": True}
 SKLEARN = "Polars + scikit-learn"
@@ -47,7 +49,7 @@ def tall():
 
 
 def embeddings():
-    data = embedded("all-MiniLM-L6-v2", files=16, rows=100_000, columns=384)
+    data = embedded(**EMBEDDINGS)
     against_peers("Real embeddings: 1.6M × 384 float32", data)
     for kept in (128, 256):
         peers = (peer(name, PEERS[name], data, components=kept) for name in (SKLEARN, "oneDAL"))
@@ -62,6 +64,10 @@ def other_embeddings():
     }.items():
         peers = (peer(name, PEERS[name], data) for name in (SKLEARN, "oneDAL", "faiss"))
         compare(title, fit("streampca", data, "--no-scores"), *peers)
+
+
+def cores():
+    shares({"Tall": dataset(**TALL), "Real embeddings": embedded(**EMBEDDINGS)})
 
 
 def wide():
@@ -281,7 +287,7 @@ SUITES = {
     suite.__name__: suite
     for group in [
         (tall, embeddings, other_embeddings, wide, few_rows, ill_conditioned, methods, drawn, beyond_memory),
-        (start, commands, memory, refit, wide_refit, untidy, fragments, growth, python, calls, sparse, clusters),
+        (start, commands, memory, refit, wide_refit, untidy, fragments, growth, cores, python, calls, sparse, clusters),
         (against,) if "BENCH_AGAINST" in os.environ else (),
     ]
     for suite in group
