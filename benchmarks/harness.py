@@ -19,7 +19,7 @@ PEERS_PYTHON = os.environ.get("BENCH_PEERS_PYTHON", "python3.14")  # oneDAL has 
 STORE = WORK / "store"
 PACKAGES = {
     "streampca": [str(HERE.parent)],
-    "peers": ["polars", "pyarrow", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "dask[array]", "duckdb"],
+    "peers": ["polars", "pyarrow", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "duckdb"],
     "data": ["duckdb", "polars", "pyarrow", "scipy"],
     "spy": ["py-spy"],
     "embed": ["sentence-transformers", "pyarrow"],

@@ -77,18 +77,6 @@ def faiss(folder, components):
     return vector_to_array(pca.eigenvalues)[:components] / (len(x) - 1)
 
 
-def dask_cov(folder, components):
-    import dask
-    import dask.array as da
-    import pyarrow.parquet as pq
-
-    paths = sorted(Path(folder).rglob("*.parquet"))
-    first = as_matrix(next(pq.ParquetFile(paths[0]).iter_batches(1)))
-    read = dask.delayed(lambda path: as_matrix(pq.read_table(path).combine_chunks().to_batches()[0]))
-    parts = [da.from_delayed(read(p), (pq.read_metadata(p).num_rows, first.shape[1]), first.dtype) for p in paths]
-    return np.linalg.eigvalsh(da.cov(da.concatenate(parts), rowvar=False).compute())[::-1][:components]
-
-
 def floor(folder, components):
     """Not a PCA: only the decoding and the uncentred products, on every core."""
     from concurrent.futures import ThreadPoolExecutor

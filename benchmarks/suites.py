@@ -30,7 +30,7 @@ EMBEDDINGS = {"model": "all-MiniLM-L6-v2", "files": 16, "rows": 100_000, "column
 VECTORS = {"dtype": "float32", "vector": True, "offset": 0.1}
 WIDE = {"files": 10, "rows": 2_000, "columns": 20_000, "dtype": "float32", "vector": True}
 SKLEARN = "Polars + scikit-learn"
-PEERS = {SKLEARN: "sklearn", "oneDAL": "onedal", "faiss": "faiss", "`dask.array.cov`": "dask_cov"}
+PEERS = {SKLEARN: "sklearn", "oneDAL": "onedal", "faiss": "faiss"}
 
 
 def floor(data):

@@ -27,7 +27,7 @@ lazy from streampca.engine import graphs
 Progress = Callable[[str, int, int], None]  # stage, rows done, rows in all
 
 QUICK_VALUES = 30_000_000  # work that hardly repays threads, or importing SciPy
-SHORT_VALUES = 250_000_000  # work that takes at most a few times as long as importing Dask
+SHORT_VALUES = 2_000_000_000  # work to which importing Dask would add a tenth or more, even on few cores
 QUICK_TASKS = 400
 TASKS_PER_CORE = 4  # so that no core waits long for the last task
 TRIFLING_BYTES = 32 * 2**20  # any machine has this to spare, and asking it takes as long as such a pass
@@ -180,7 +180,7 @@ class Runner:
                 return combined(map(work, task.items))
             with _pool(budget.workers, meter) as pool:
                 # Rows in memory are cut into so few tasks that they need no graph, however many they are.
-                if demand.reading.resident or (demand.values <= SHORT_VALUES and len(task.items) <= QUICK_TASKS):
+                if demand.reading.resident or demand.values <= SHORT_VALUES:
                     return combined(pool.map(work, task.items, buffersize=2 * budget.workers))
                 return list(dask.threaded.get(*graphs.build(work, task.items, task.stage, combine), pool=pool))
 

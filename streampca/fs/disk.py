@@ -28,8 +28,9 @@ class Disk:
     def stat(self, path: str, resolve: bool = True) -> Stat | None:
         return _entry(path, _real(path) if resolve else path)
 
-    def children(self, folder: str) -> list[Stat]:
-        real = _real(folder)
+    def children(self, folder: str, real: str = "") -> list[Stat]:
+        """`real` is the folder with links resolved, if that is known."""
+        real = real or _real(folder)
         try:
             with os.scandir(folder) as scan:
                 found = [(child.name, child.is_symlink()) for child in scan]
@@ -45,14 +46,14 @@ class Disk:
         return entries
 
     def walk(self, folder: str, enter: Callable[[str], bool] = lambda _: True) -> Iterator[Stat]:
-        waiting = [(folder, {_real(folder)})]
+        waiting = [(folder, [_real(folder)])]
         while waiting:
-            current, above = waiting.pop()
-            for entry in self.children(current):
+            current, trail = waiting.pop()
+            for entry in self.children(current, trail[-1]):
                 if not entry.is_folder or not enter(paths.name(entry.path)):
                     yield entry
-                elif entry.real not in above:  # a link may lead back up
-                    waiting.append((entry.path, above | {entry.real}))
+                elif entry.real not in trail:  # a link may lead back up
+                    waiting.append((entry.path, [*trail, entry.real]))
 
     def glob(self, folder: str, pattern: str) -> list[Stat]:
         matches = glob.glob(pattern, root_dir=folder or "/", recursive=True)

@@ -118,9 +118,9 @@ def to_numpy(array: pa.Array) -> NDArray[Any]:
 
 def to_matrix(batch: pa.RecordBatch, expects_nulls: bool = False) -> NDArray[Any]:
     """Scalar columns side by side, converted in one call that holds no Python lock."""
-    if expects_nulls and len(batch) >= LONG_ROWS and set(batch.schema.types) in ({pa.float64()}, {pa.float32()}):
-        if any(column.null_count for column in batch.columns):  # `to_tensor` would look at each value by itself
-            return columnar.to_numpy(pa.concat_arrays(batch.columns)).reshape(-1, len(batch)).T
+    may_join = expects_nulls and len(batch) >= LONG_ROWS and set(batch.schema.types) in ({pa.float64()}, {pa.float32()})
+    if may_join and any(column.null_count for column in batch.columns):  # `to_tensor` would take each value by itself
+        return columnar.to_numpy(pa.concat_arrays(batch.columns)).reshape(-1, len(batch)).T
     return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
 
 
