@@ -27,7 +27,7 @@ def peak(*arguments, action="fit"):
 
 def test_the_peak_does_not_grow_with_files_or_row_groups():
     x = np.random.default_rng(0).integers(0, 9, (100_000, 40)).astype(float)
-    for name, files in (("few", 4), ("many", 40)):
+    for name, files in (("few", 12), ("many", 48)):  # enough for both threads to reach their peaks at once
         for number in range(files):
             write(f"{name}/{number}.parquet", x[:50_000])
     write("groups.parquet", np.tile(x, (15, 1)), row_group_size=7_500)
